@@ -21,18 +21,14 @@ FEATURES = [
     "clusters",
     "censored",
     "inflated",
+    "rounded",
     "binary",
     "factors",
     "correlated",
     "covariates",
     "anchors",
 ]
-REFUSED = {
-    ("groups", "classes"): "group= cannot be combined with latent classes",
-    ("censored", "correlated"): 'boundary="half_step"',
-    ("inflated", "correlated"): 'boundary="half_step"',
-    ("binary", "correlated"): "Binary items cannot be combined with correlated residuals",
-}
+REFUSED = {("groups", "classes"): "group= cannot be combined with latent classes"}
 PAIRS = [pair for pair in combinations_with_replacement(FEATURES, 2) if pair != ("censored", "inflated")]
 # A report takes a second or two, so it is drawn for each feature alone and for these.
 REPORTED = [("groups", "censored"), ("classes", "missing"), ("groups", "factors"), ("weights", "binary")]
@@ -51,6 +47,8 @@ def make_table(features):
         data.iloc[: N // 3] = other.iloc[: N // 3]
     if {"censored", "inflated"} & set(features):
         data = data.mask(data > 92, 100).mask(data < 6, 0)
+    if "rounded" in features:
+        data = (data / 12.5).round() * 12.5
     if "binary" in features:
         data = data.join(right_wrong(2, N, theta=theta))
     if "missing" in features:
@@ -120,7 +118,8 @@ def test_a_pair_works_or_is_refused_by_name(pair, tmp_path):
         assert "q8" in (tmp_path / "report.html").read_text("utf-8")
 
 
-@pytest.mark.parametrize(("third", "message"), [("censored", 'boundary="half_step"'), ("binary", "Binary items")])
-def test_a_mixture_of_several_factors_needs_the_linear_likelihood(third, message):
-    with pytest.raises(ct.ModelError, match=message):
-        fit_with(("classes", "factors", third))
+@pytest.mark.parametrize("third", ["censored", "inflated", "rounded", "binary"])
+def test_a_mixture_of_several_factors_takes_every_family(third):
+    fit, _ = fit_with(("classes", "factors", third))
+    assert fit.converged and fit.rounding == (third == "rounded")
+    assert (fit.class_probabilities()[2][: N // 3] > 0.5).mean() > 0.85

@@ -60,16 +60,13 @@ def test_the_summary_reads_in_a_terminal_and_keeps_names_as_text_in_a_notebook(f
     assert "<b>2</b>" in text and "<b>2</b>" not in page and "&lt;b&gt;2" in page
 
 
-def test_a_censored_summary_labels_the_half_step_test_and_gives_the_shares():
+def test_a_censored_summary_has_its_own_test_and_gives_the_shares():
     data = heaped(5, 3000)
     fit = ct.crm(data, bounds=BOUNDS)
     summary = fit.summary()
-    assert "Model fit (of the half-step model)" in summary.tables
-    assert_allclose(
-        fit.fit_measures()["chisq_scaled"],
-        ct.crm(data, bounds=BOUNDS, boundary="half_step").fit_measures()["chisq_scaled"],
-        rtol=1e-4,
-    )
+    row = summary.tables["Model fit of the underlying logits"].loc["robust"]
+    assert row["chisq"] == fit.fit_measures()["chisq_scaled"] and row["pvalue"] > 0.01
+    assert ct.crm(data, bounds=BOUNDS, boundary="half_step").fit_measures()["pvalue_scaled"] < 0.01
     shares = summary.tables["Share of responses on the bounds"]
     assert_allclose(shares["high_observed"], (data == 100).mean())
     assert_allclose(shares[["low_expected", "high_expected"]], shares[["low_observed", "high_observed"]], atol=0.012)

@@ -1,10 +1,10 @@
 """Item response theory for bounded continuous scores."""
 
+from contirt.calibration import Calibration, load
 from contirt.data.responses import Responses
 from contirt.errors import ContirtWarning, ConvergenceWarning, DataError, HeywoodWarning, ModelError
 from contirt.estimators import crm, mixture, rasch
 from contirt.results import Fit
-from contirt.scoring.calibration import Calibration, load
 from contirt.workflows.align import align
 from contirt.workflows.bootstrap import bootstrap
 from contirt.workflows.classes import select_classes

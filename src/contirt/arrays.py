@@ -82,6 +82,14 @@ def dense(matrix: Matrix) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
+def add_at(matrix: Array, positions: Array, part: Array) -> None:
+    """Add `part` to these rows and columns of `matrix`. Repeated positions add up."""
+    if len(positions) == len(matrix) and (positions == np.arange(len(matrix))).all():
+        matrix += part
+    else:
+        np.add.at(matrix.reshape(-1), (positions[:, None] * len(matrix) + positions).ravel(), part.ravel())
+
+
 def gram(matrix: Matrix) -> Array:
     """`matrix @ matrix.T`, as a NumPy array. For a complex sparse matrix, the sum of that of its two parts."""
     if isinstance(matrix, np.ndarray):

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from contirt.arrays import Seed
-from contirt.data.coding import BOUNDARIES, Coding
+from contirt.calibration import Calibration
 from contirt.data.columns import as_frame, as_names
 from contirt.data.responses import Responses
+from contirt.data.treatment import treated
 from contirt.errors import DataError, ModelError, listed, require_choice, require_count, seeded
 from contirt.estimation.estimate import estimate
-from contirt.model.spec import Spec, read_equal, read_per_item
-from contirt.model.syntax import Syntax, parse_model
-from contirt.results import Fit
-from contirt.scoring.anchors import anchors_boundary, read_fixed
-from contirt.scoring.calibration import Calibration
+from contirt.model.spec import CRM, RASCH, Preset, Spec, read_equal, read_per_item
+from contirt.model.syntax import parse_model
+from contirt.results import Fit, announced
+from contirt.scoring.anchors import read_fixed, treated_as_anchors
 
-_DATA_OPTIONS = (
-    *("bounds", "items", "reverse", "missing_codes", "step", "binary"),
-    *("group", "weights", "cluster", "covariates", "class_covariates"),
-)
 MOST_CLASSES = 20
 
 
@@ -39,6 +35,7 @@ def crm(
     cluster: Hashable | None = None,
     covariates: Any = None,
     boundary: str = "auto",
+    rounding: bool | str = "auto",
     model: str | None = None,
     reference: Hashable | None = None,
     equal: Any = None,
@@ -65,7 +62,8 @@ def crm(
     missing_codes
         Values that stand for a missing response: a list, or a dict of lists by item.
     step
-        The resolution of the scale, or a dict by item. By default the median gap between distinct responses.
+        The resolution of the scale, or a dict by item. By default it is found from the responses, for each
+        item and group.
     binary
         Right/wrong items, coded 0 and 1. They follow the two-parameter logistic model.
     group
@@ -78,6 +76,9 @@ def crm(
         How a response on a bound is treated: `"half_step"`, `"censored"` or `"inflated"`. `"auto"` censors if some
         item has more than 1%, and at least five, of its responses there. With a `Calibration` in `fixed` it follows
         the treatment that shaped those anchors.
+    rounding
+        Whether each response stands for the interval of half a step to either side, open at a bound. `"auto"` does so
+        where ignoring it would move some a by about 3%, and never with `boundary="half_step"`.
     model
         semopy syntax, for several factors, correlated residuals, constraints and regressions.
     reference
@@ -95,8 +96,8 @@ def crm(
     engine
         `"semopy"` or `"native"`. `"auto"` takes semopy wherever it is right and quick.
     quadrature_points
-        The points per factor (in all, beyond two factors) for censored, inflated and binary responses. By default
-        each person gets as many as they need.
+        Integrate censored, rounded, inflated and binary responses by adaptive quadrature with so many points per
+        factor (in all, beyond two). By default one factor is integrated exactly, and more by expectation propagation.
 
     Raises
     ------
@@ -105,7 +106,10 @@ def crm(
     ModelError
         If the model is impossible or not identified.
     """
-    return _fit(locals(), Spec())
+    coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
+    roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates}
+    read = _read(data, model, CRM, items=items, **coding, **roles).treated(boundary, rounding, reference, fixed)
+    return _fit(read, _constraints(read, equal, free, fixed, direct), se, engine, quadrature_points)
 
 
 def mixture(
@@ -124,6 +128,7 @@ def mixture(
     covariates: Any = None,
     class_covariates: Any = None,
     boundary: str = "auto",
+    rounding: bool | str = "auto",
     model: str | None = None,
     equal: Any = (),
     free: Mapping[Any, Any] | None = None,
@@ -157,13 +162,17 @@ def mixture(
     n_jobs
         How many starts to run at once, as in joblib. It does not change the result.
     """
-    options = dict(locals())
     require_count("classes", classes)
     require_count("starts", starts)
     if classes > MOST_CLASSES:
         raise ModelError(f"classes={classes} is more than the {MOST_CLASSES} that are supported. Use fewer.")
     seed = int(seeded(random_state).integers(2**63))
-    return _fit(options, Spec(classes=int(classes), starts=int(starts), seed=seed))
+    coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
+    roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates}
+    read = _read(data, model, CRM, items=items, class_covariates=class_covariates, **coding, **roles)
+    read = read.treated(boundary, rounding, None, fixed)
+    read = replace(read, spec=replace(read.spec, classes=int(classes), starts=int(starts), seed=seed))
+    return _fit(read, _constraints(read, equal, free, fixed, direct), se, engine, quadrature_points, n_jobs)
 
 
 def rasch(
@@ -199,84 +208,87 @@ def rasch(
     quadrature_points
         1 is the Laplace approximation. By default the integral is accurate.
     """
-    return _fit(locals(), Spec(rasch=True))
+    roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates}
+    read = _read(data, model, RASCH, items=items, reverse=reverse, missing_codes=missing_codes, **roles)
+    read = read.treated("auto", "auto", reference, fixed)
+    return _fit(read, _constraints(read, equal, free, fixed, direct), se, engine, quadrature_points)
 
 
-def _fit(options: dict[str, Any], spec: Spec) -> Fit:
-    responses, syntax, predictors = _read_data(options, spec.rasch)
-    boundary = options.get("boundary", "auto")
-    require_choice("boundary", boundary, BOUNDARIES)
-    if boundary == "auto" and isinstance(options["fixed"], Calibration):
-        boundary = anchors_boundary(options["fixed"], responses)
-    responses = responses.with_reference(options.get("reference")).treated(boundary)
-    roles = responses.persons.roles
+@dataclass(frozen=True, eq=False)
+class _Read:
+    """The responses, and as much of the specification as reading them settles."""
+
+    responses: Responses
+    spec: Spec
+
+    def treated(self, boundary: str, rounding: Any, reference: Hashable | None, fixed: Any) -> _Read:
+        responses = self.responses.with_reference(reference)
+        if isinstance(fixed, Calibration):
+            return replace(self, responses=treated_as_anchors(responses, fixed.model, boundary, rounding))
+        return replace(self, responses=treated(responses, boundary, rounding))
+
+
+def _read(data: Any, model: str | None, preset: Preset, **options: Any) -> _Read:
+    """`options` are those of `Responses.from_wide`."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if isinstance(data, Responses):
+        if given:
+            raise DataError(
+                f"{listed(given)} must be given when the Responses are made, not beside them. Move it there."
+            )
+        columns = data.persons.roles.covariates.columns
+        syntax = None if model is None else parse_model(model, (*data.coding.items, *columns))
+        predictors = tuple(name for name in columns if syntax is None or name not in syntax.covariates)
+        responses = data.as_binary() if preset is RASCH else data
+    else:
+        frame, predictors = as_frame(data), tuple(as_names(given.get("covariates")))
+        syntax = None if model is None else parse_model(model, frame.columns)
+        if syntax is not None:
+            given.setdefault("items", syntax.items)
+            given["covariates"] = list(dict.fromkeys((*syntax.covariates, *predictors)))
+        responses = Responses.from_wide(frame, **given, **({"binary": True} if preset is RASCH else {}))
+    return _Read(responses, Spec(syntax=syntax, predictors=predictors, preset=preset))
+
+
+def _constraints(read: _Read, equal: Any, free: Any, fixed: Any, direct: Any) -> Spec:
+    """The specification with these options, checked against the data."""
+    responses, spec, roles = read.responses, read.spec, read.responses.persons.roles
     if spec.classes and roles.group is not None:
         raise ModelError("group= cannot be combined with latent classes. Give the column in class_covariates= instead.")
     if roles.class_covariates.columns and not spec.classes:
         raise ModelError("class_covariates= belongs to a mixture. Use ct.mixture, or give them as covariates=.")
     if spec.classes and spec.classes > 1:
         responses.require_persons("A mixture")
-    equal, free = options["equal"], read_per_item("free", options["free"], '{"item": ["b"]}')
-    if isinstance(options["fixed"], Fit):
+    free = read_per_item("free", free, '{"item": ["b"]}')
+    if isinstance(fixed, Fit):
         raise ModelError("fixed= takes anchor items, not a fit. Give fit.calibration.")
-    fixed = read_fixed(options["fixed"], responses.coding, syntax)
+    fixed = read_fixed(fixed.model if isinstance(fixed, Calibration) else fixed, responses.coding, spec.syntax)
     if roles.group is None and not spec.classes and (as_names(equal) or (free and not fixed)):
         raise ModelError(
             "equal= and free= say what groups share, and there are none. Give group= too, or leave them out."
         )
-    direct = read_per_item("direct", options["direct"], '{"item": ["covariate"]}')
+    direct = read_per_item("direct", direct, '{"item": ["covariate"]}')
     if any(direct.values()) and not roles.covariates.columns:
         raise ModelError("direct= gives effects of covariates, and there are none. Name them in covariates= too.")
-    if syntax is not None:
-        syntax.require_freeable(free)
+    if spec.syntax is not None:
+        spec.syntax.require_freeable(free)
     if equal is None:
-        equal = () if roles.group is None else ("b",) if spec.rasch else ("alpha", "b")
-    require_choice("engine", options["engine"], ("auto", "semopy", "native"))
-    if (points := options["quadrature_points"]) is not None:
+        equal = () if roles.group is None else spec.preset.among(("alpha", "b"))
+    return replace(spec, equal=read_equal(equal, spec.preset), free=free, fixed=fixed, direct=direct)
+
+
+def _fit(read: _Read, spec: Spec, se: str | None, engine: str, points: int | None, n_jobs: int | None = None) -> Fit:
+    require_choice("engine", engine, ("auto", "semopy", "native"))
+    if points is not None:
         require_count("quadrature_points", points)
-    spec = replace(
-        spec,
-        syntax=syntax,
-        equal=read_equal(equal, spec.rasch),
-        free=free,
-        fixed=fixed,
-        direct=direct,
-        predictors=predictors,
-        quadrature_points=points,
-        se=_read_se(options["se"], responses, spec.rasch),
-        engine=options["engine"],
-    )
-    return Fit._announced(estimate(responses, spec, n_jobs=options.get("n_jobs")))
+    spec = replace(spec, se=_read_se(se, read.responses, spec.preset), engine=engine, quadrature_points=points)
+    return announced(estimate(read.responses, spec, n_jobs=n_jobs))
 
 
-def _read_data(options: dict[str, Any], rasch: bool) -> tuple[Responses, Syntax | None, tuple[Hashable, ...]]:
-    """The responses, the parsed model, and the covariates that were asked to predict θ."""
-    data, model = options["data"], options["model"]
-    given = {name: options[name] for name in _DATA_OPTIONS if options.get(name) is not None}
-    if isinstance(data, Responses):
-        if given:
-            raise DataError(
-                f"{listed(given)} must be given when the Responses are made, not beside them. Move it there."
-            )
-        coding, columns = data.coding, data.persons.roles.covariates.columns
-        syntax = None if model is None else parse_model(model, (*coding.items, *columns))
-        if rasch and not coding.binary.all():
-            data.require_persons("The Rasch model")
-            binary = Coding.declare(coding.items, bounds=None, binary=True, reverse=coding.index[coding.reverse])
-            data = data.recoded(replace(binary, missing_codes=coding.missing_codes).measured(None))
-        return data, syntax, tuple(name for name in columns if syntax is None or name not in syntax.covariates)
-    frame, predictors = as_frame(data), tuple(as_names(given.get("covariates")))
-    syntax = None if model is None else parse_model(model, frame.columns)
-    if syntax is not None:
-        given.setdefault("items", syntax.items)
-        given["covariates"] = list(dict.fromkeys((*syntax.covariates, *predictors)))
-    return Responses.from_wide(frame, **given, **({"binary": True} if rasch else {})), syntax, predictors
-
-
-def _read_se(se: str | None, responses: Responses, rasch: bool) -> str:
+def _read_se(se: str | None, responses: Responses, preset: Preset) -> str:
     designed = responses.persons.weights is not None or responses.persons.cluster is not None
     if se is None:
-        return "standard" if responses.moments or (rasch and not designed) else "robust"
+        return "standard" if responses.moments else "robust" if designed else preset.se
     require_choice("se", se, ("robust", "standard"))
     if se == "robust":
         responses.require_persons('se="robust"')

@@ -14,22 +14,22 @@ import pandas as pd
 from scipy.special import ndtri
 
 from contirt.arrays import Seed
+from contirt.calibration import Calibration
 from contirt.data.responses import Responses
 from contirt.diagnostics import dependence, distal, item_fit, modification, person_fit, reliability, residuals
 from contirt.diagnostics.classification import Classification, require_mixture
 from contirt.diagnostics.fit_measures import FitMeasures, fit_measures, information_criteria
 from contirt.errors import ModelError, require_count, require_flag, seeded_apart, shown, warn
-from contirt.estimation.quantities import Quantities
-from contirt.estimation.solution import Solution
 from contirt.estimation.verdict import cautions
+from contirt.inference.quantities import Quantities
+from contirt.inference.solution import Solution
 from contirt.output import export
 from contirt.output.notes import model_title
 from contirt.output.summary import Summary, summarise
 from contirt.output.tables import LabelledParameters, sem_table
 from contirt.scoring import scores
-from contirt.scoring.calibration import Calibration
 from contirt.scoring.model import ScoringModel
-from contirt.scoring.new_data import read_new
+from contirt.scoring.new_data import chosen_responses
 
 if TYPE_CHECKING:
     from contirt.output.plots import FitPlots
@@ -39,25 +39,18 @@ if TYPE_CHECKING:
 class Fit:
     """A fitted model, from `ct.crm`, `ct.mixture` or `ct.rasch`. It is immutable and can be pickled."""
 
-    _solution: Solution
-
-    @classmethod
-    def _announced(cls, solution: Solution) -> Fit:
-        """The fit of a solution, after giving the warnings that it deserves."""
-        for caution in cautions(solution):
-            warn(caution)
-        return cls(solution)
+    solution: Solution  # what workflows build on; it is no part of the documented interface
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_solution": self._solution}
+        return {"solution": self.solution}
 
     def __repr__(self) -> str:
-        size = f"{self.nobs:,} persons, {len(self._solution.table.items):,} items"
-        return f"<{model_title(self._solution)}: {size}, log-likelihood {self.llf:.2f}>"
+        size = f"{self.nobs:,} persons, {len(self.solution.table.items):,} items"
+        return f"<{model_title(self.solution)}: {size}, log-likelihood {self.llf:.2f}>"
 
     @cached_property
     def _quantities(self) -> Quantities:
-        return Quantities(self._solution)
+        return Quantities(self.solution)
 
     @cached_property
     def _labelled(self) -> LabelledParameters:
@@ -65,56 +58,56 @@ class Fit:
 
     @cached_property
     def _measures(self) -> FitMeasures:
-        return fit_measures(self._solution)
+        return fit_measures(self.solution)
 
     @cached_property
     def _model(self) -> ScoringModel:
-        return ScoringModel.of(self._solution)
+        return ScoringModel.of(self.solution)
 
     def _responses(self, data: Any, what: str, covariates: bool, block: Hashable | None = None) -> Responses:
-        if data is not None:
-            return read_new(self._model, data, covariates=covariates, block=block)
-        if block is not None:
-            raise ModelError("block= names the group of new data. Give the data too, or leave it out.")
-        self._solution.responses.require_persons(what)
-        return self._solution.responses
+        return chosen_responses(self._model, self.solution.responses, data, what, covariates=covariates, block=block)
 
     # How it was fitted
 
     @property
     def engine(self) -> str:
         """`"semopy"` or `"native"`: the engine that was used."""
-        return self._solution.engine
+        return self.solution.engine
 
     @property
     def boundary(self) -> str:
         """The treatment of responses on a bound that was used."""
-        return self._solution.responses.coding.boundary
+        return self.solution.responses.coding.boundary
+
+    @property
+    def rounding(self) -> bool:
+        """Whether each response was taken as an interval of one step."""
+        return self.solution.responses.coding.rounding
 
     @property
     def converged(self) -> bool:
         """Whether the estimates are at a maximum, as judged by the gradient and the information there."""
-        return self._solution.converged
+        return self.solution.converged
 
     @property
     def nobs(self) -> int:
         """The number of persons in the likelihood."""
-        return self._solution.responses.nobs
+        return self.solution.responses.nobs
 
     @property
     def llf(self) -> float:
-        """The log-likelihood of the logits, without the Jacobian, as in lavaan."""
-        return self._solution.llf
+        """The log-likelihood of the logits, without the Jacobian, as in lavaan; with `rounding`, a log-probability."""
+        return self.solution.llf
 
     @property
     def aic(self) -> float:
         """Akaike's information criterion."""
-        return information_criteria(self._solution)["aic"]
+        return information_criteria(self.solution)["aic"]
 
     @property
     def bic(self) -> float:
         """The Bayesian information criterion."""
-        return information_criteria(self._solution)["bic"]
+        return information_criteria(self.solution)["bic"]
 
     # Estimates
 
@@ -163,7 +156,7 @@ class Fit:
 
     def sem_params(self) -> pd.DataFrame:
         """The linear model of the logits as lavaan lays it out: `lhs op rhs block est se z pvalue`."""
-        return sem_table(self._solution)
+        return sem_table(self.solution)
 
     def fit_measures(self) -> pd.Series:
         """χ², CFI, TLI, RMSEA, SRMR and the information criteria under lavaan's names, with `_` for `.`."""
@@ -178,7 +171,7 @@ class Fit:
     @property
     def calibration(self) -> Calibration:
         """The model without the data: to score, equate, simulate and save."""
-        return Calibration._of(self._model)
+        return Calibration(self._model)
 
     def theta(
         self, data: Any = None, *, method: str = "eap", covariates: bool = False, block: Hashable | None = None
@@ -201,29 +194,29 @@ class Fit:
 
     def class_probabilities(self, data: Any = None, *, covariates: bool = True) -> pd.DataFrame:
         """The probability of each class for the fitted persons, or new `data`, given responses and any covariates."""
-        require_mixture(self._solution, "class_probabilities()")
+        require_mixture(self.solution, "class_probabilities()")
         return scores.class_table(self._model, self._responses(data, "class_probabilities()", covariates), covariates)
 
     @property
     def starts(self) -> pd.DataFrame:
         """Every start of a mixture, best first: its `kind`, `llf`, `status` and `smallest_class`."""
-        require_mixture(self._solution, "starts")
-        table = pd.DataFrame(map(asdict, self._solution.starts), columns=["kind", "llf", "status", "smallest_class"])
+        require_mixture(self.solution, "starts")
+        table = pd.DataFrame(map(asdict, self.solution.starts), columns=["kind", "llf", "status", "smallest_class"])
         table = table.set_axis(pd.RangeIndex(1, len(table) + 1, name="start"))
         return table.iloc[np.lexsort((-table["llf"], table["status"] == "collapsed"))]
 
     @property
     def entropy(self) -> float:
         """How sharply a mixture separates its classes, from 0 to 1."""
-        return Classification.of(self._solution, "entropy").entropy
+        return Classification.of(self.solution, "entropy").entropy
 
     def classification_table(self) -> pd.DataFrame:
         """For the persons assigned to each class, their mean probability of every class, and their number `n`."""
-        return Classification.of(self._solution, "classification_table()").table()
+        return Classification.of(self.solution, "classification_table()").table()
 
     def distal(self, outcome: Any) -> distal.Distal:
         """The class means of an outside variable, corrected for misclassification (BCH), with a test of equality."""
-        return distal.distal(self._solution, outcome)
+        return distal.distal(self.solution, outcome)
 
     # Diagnostics
 
@@ -245,23 +238,23 @@ class Fit:
 
     def item_fit(self) -> pd.DataFrame:
         """A test of each item for a curved or fanning relation to θ, with descriptions of its residuals."""
-        return item_fit.item_fit(self._solution)
+        return item_fit.item_fit(self.solution)
 
     def item_bands(self, bands: int = 5) -> pd.DataFrame:
         """Each item's observed and expected mean raw score in bands of θ."""
-        return item_fit.item_bands(self._solution, bands)
+        return item_fit.item_bands(self.solution, bands)
 
     def local_dependence(self) -> pd.DataFrame:
         """Each pair's residual correlation `r`, beside the value that the model implies, with a test."""
-        return dependence.local_dependence(self._solution)
+        return dependence.local_dependence(self.solution)
 
     def reliability(self) -> pd.Series | pd.DataFrame:
         """The `marginal` and `empirical` reliability of the EAP scores; by block and factor if there are several."""
-        return reliability.reliability(self._solution)
+        return reliability.reliability(self.solution)
 
     def modindices(self) -> pd.DataFrame:
         """Modification indices `mi` and expected changes `epc` of the parameters that the model leaves out."""
-        return modification.modindices(self._solution)
+        return modification.modindices(self.solution)
 
     # Handing on
 
@@ -270,7 +263,7 @@ class Fit:
         """Plots, as `fit.plot.<name>(ax=None)`."""
         from contirt.output.plots import FitPlots
 
-        return FitPlots(self._solution)
+        return FitPlots(self.solution)
 
     def report(self, path: str | os.PathLike[str], *, persons: bool = False) -> None:
         """Write one self-contained HTML page: findings, tables, plots and methods.
@@ -281,12 +274,19 @@ class Fit:
 
         require_flag("persons", persons)
         measures = self._measures  # first, so that the summary has them however long they take
-        write_report(self._solution, self.summary(), measures, path, persons=persons)
+        write_report(self.solution, self.summary(), measures, path, persons=persons)
 
     def to_semopy(self, block: Hashable | None = None) -> Any:
         """A fitted `semopy.Model` of the logits, for one group or class if there are several."""
-        return export.to_semopy(self._solution, block)
+        return export.to_semopy(self.solution, block)
 
     def syntax(self, dialect: str = "semopy") -> str:
         """The fitted model as text for a colleague, in `"semopy"` or `"lavaan"` syntax."""
-        return export.syntax(self._solution, dialect)
+        return export.syntax(self.solution, dialect)
+
+
+def announced(solution: Solution) -> Fit:
+    """The fit of a solution, after giving the warnings that it deserves."""
+    for caution in cautions(solution):
+        warn(caution)
+    return Fit(solution)

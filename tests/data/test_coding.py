@@ -7,6 +7,7 @@ from made_up import BOUNDS, responses
 from numpy.testing import assert_allclose
 
 import contirt as ct
+from contirt.data.treatment import treated
 
 SMOOTH = responses(4, 1000)
 WHOLE = SMOOTH.round().clip(1, 99)
@@ -35,10 +36,11 @@ def test_the_step_is_at_least_a_thousandth_of_the_range():
     assert_allclose(read(SMOOTH).coding.step, 0.1)
 
 
-def test_items_with_the_same_bounds_share_a_step_unless_it_is_given():
+def test_items_with_the_same_bounds_share_a_step_unless_it_is_given_or_clearly_coarser():
     data = WHOLE.assign(q2=(WHOLE["q2"] // 10) * 10, q4=(WHOLE["q4"] / 5).round() * 5 + 100)
     bounds = {"q1": BOUNDS, "q2": BOUNDS, "q3": BOUNDS, "q4": (100, 200)}
-    assert_allclose(read(data, bounds, step={"q3": 2}).coding.step, [1, 1, 2, 5])
+    assert_allclose(read(data, bounds, step={"q3": 2}).coding.step, [1, 10, 2, 5])
+    assert_allclose(read(data[:6], bounds, step={"q3": 2}).coding.step[1], read(data[:6], bounds).coding.step[0])
 
 
 def test_a_rare_item_of_a_large_bank_has_its_step_from_all_its_responses():
@@ -73,4 +75,4 @@ def test_new_data_gets_the_margin_of_the_fit():
     [(1000, 10, "half_step"), (1000, 11, "censored"), (100, 4, "half_step"), (100, 5, "censored")],
 )
 def test_auto_censors_beyond_one_percent_and_four_responses(n, heaped, boundary):
-    assert read(starting(WHOLE[:n], 0, *[100] * (heaped - 1))).treated("auto").coding.boundary == boundary
+    assert treated(read(starting(WHOLE[:n], 0, *[100] * (heaped - 1)))).coding.boundary == boundary

@@ -75,7 +75,7 @@ def test_a_sparse_bank_lists_the_pairs_that_were_seen_and_agrees_with_dense_stor
     dense = ct.Responses.from_long(long, **options)
     sparse = replace(dense, grid=dense.grid.entries(~np.isnan(dense.grid.values)))
     fits = [ct.crm(sparse), ct.crm(dense)]
-    assert [type(fit._solution.responses.grid) for fit in fits] == [SparseGrid, DenseGrid]
+    assert [type(fit.solution.responses.grid) for fit in fits] == [SparseGrid, DenseGrid]
     tables = [fit.local_dependence() for fit in fits]
     assert len(tables[0]) == 36 and tables[0].index.equals(tables[1].index)
     assert_allclose(*tables, atol=1e-3)

@@ -41,7 +41,7 @@ def test_the_correction_recovers_what_assignment_shrinks(case):
 
 def test_the_errors_include_those_of_the_mixture(case):
     _, fit, outcome = case
-    solution, values, result = fit._solution, outcome.to_numpy(), fit.distal(outcome)
+    solution, values, result = fit.solution, outcome.to_numpy(), fit.distal(outcome)
     shares = fit.class_probabilities().to_numpy()
     assigned, means = np.eye(2)[shares.argmax(1)], result.table["mean"].to_numpy()
 
@@ -51,7 +51,7 @@ def test_the_errors_include_those_of_the_mixture(case):
 
     steps = 1e-5 * np.eye(len(solution.x))
     slopes = np.array([means_at(solution.x + h) - means_at(solution.x - h) for h in steps]).T / 2e-5
-    scores = np.hstack([scores for _, _, scores in solution.likelihood.scores(solution.x)])
+    scores = np.hstack([scores for _, _, scores in solution.problem.scores(solution.x)])
     direct = np.linalg.solve(assigned.T @ shares, assigned.T * (values - shares @ means))
     influence = direct + slopes @ solution.inverse_information @ scores
     assert_allclose(result.table["mean_se"], np.sqrt((influence**2).sum(1)), rtol=1e-5)

@@ -46,12 +46,10 @@ def test_the_engines_agree(case):
 def test_semopy_itself_reaches_the_maximum(case, monkeypatch):
     reached = []
     finish = estimate.maximise
-    monkeypatch.setattr(
-        estimate, "maximise", lambda likelihood, x, floor: reached.append(x) or finish(likelihood, x, floor)
-    )
+    monkeypatch.setattr(estimate, "maximise", lambda problem, x, floor: reached.append(x) or finish(problem, x, floor))
     data, options = CASES[case]
     fit = ct.crm(data, bounds=BOUNDS, engine="semopy", **options)
-    assert_allclose(reached[0], fit._solution.x, rtol=1e-4, atol=1e-6)
+    assert_allclose(reached[0], fit.solution.x, rtol=1e-4, atol=1e-6)
 
 
 def test_three_items_reach_the_closed_form_with_a_perfect_fit():

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 import contirt as ct
 from contirt.arrays import dense
 from contirt.data.grid import SparseGrid
-from contirt.likelihood.objective import Likelihood
+from contirt.inference.sandwich import score_products
+from contirt.likelihood.problem import Problem
 
 N = 240
 RNG = np.random.default_rng(0)
@@ -22,6 +23,8 @@ MIXED = pd.concat([HEAPS.iloc[:, :4], right_wrong(3, N, theta=np.log1p(HEAPS.mea
 SECOND = 0.5 * THETA + RNG.normal(size=N)
 TWO = pd.concat([PLAIN.iloc[:, :3], responses(6, N, 1, theta=SECOND).iloc[:, 3:]], axis=1)
 TWO_FACTORS = "f =~ q1 + q2 + q3\nh =~ q4 + q5 + q6"
+ONE_FACTOR = "f =~ q1 + q2 + q3 + q4 + q5 + q6"
+STRETCHED = ((TWO - 50) * 1.3 + 50).clip(0, 100)
 CLASSES = pd.concat(
     [responses(6, N // 2), responses(item_table(6).assign(b=[1.5, -1.5] * 3), N // 2, 1)], ignore_index=True
 )
@@ -54,12 +57,29 @@ CASES = {
         HEAPS, boundary="censored", quadrature_points=61, weights="w", covariates=["x"], direct={"q2": ["x"]}
     ),
     "censored by panels": crm(HEAPS, boundary="censored", quadrature_points=300),
-    "censored, two factors": crm(((TWO - 50) * 1.3 + 50).clip(0, 100), model=TWO_FACTORS, quadrature_points=21),
+    "censored, two factors": crm(STRETCHED, model=TWO_FACTORS, quadrature_points=21),
     "inflated": crm(HEAPS, boundary="inflated", quadrature_points=41, group="g"),
     "binary and censored": crm(MIXED, binary=["r1", "r2", "r3"], quadrature_points=61),
     "Rasch": rasch(with_gaps(right_wrong(5, N), 0.1), quadrature_points=41, group="g", weights="w"),
     "Laplace": rasch(right_wrong(5, N), quadrature_points=1),
     "three points": rasch(right_wrong(5, N), quadrature_points=3, covariates=["x"]),
+    "lattice": crm(HEAPS, boundary="censored", weights="w", covariates=["x"], direct={"q2": ["x"]}),
+    "lattice, inflated": crm(HEAPS, boundary="inflated", group="g"),
+    "lattice, binary": crm(MIXED, binary=["r1", "r2", "r3"]),
+    "lattice, Rasch": rasch(with_gaps(right_wrong(5, N), 0.1), group="g", weights="w"),
+    "lattice, mixture": mixture((CLASSES / 10).round() * 10, equal=["alpha", "a"], rounding=True),
+    "rounded": crm((GAPS / 20).round() * 20, rounding=True, covariates=["x"]),
+    "rounded and inflated": crm((HEAPS / 10).round() * 10, rounding=True, boundary="inflated"),
+    "propagated, censored": crm(STRETCHED, model=TWO_FACTORS + " + q1\nh ~ f + x\nq2 ~ x", weights="w"),
+    "propagated, rounded": crm((with_gaps(TWO, 0.1) / 25).round() * 25, model=TWO_FACTORS, rounding=True, group="g"),
+    "propagated, pairs": crm(HEAPS, model=ONE_FACTOR + "\nq1 ~~ q2 + q5"),
+    "propagated, inflated pairs": crm(HEAPS, model=ONE_FACTOR + "\nq1 ~~ q2", boundary="inflated"),
+    "propagated, binary": crm(
+        MIXED, model="f =~ q1 + q2 + q3 + q4 + r1 + r2 + r3\nr1 ~~ r2\nq1 ~~ q2", binary=["r1", "r2", "r3"]
+    ),
+    "propagated, mixture": mixture(
+        ((CLASSES - 50) * 1.2 + 50).clip(0, 100), model=ONE_FACTOR + "\nq1 ~~ q3", equal=["alpha", "a"]
+    ),
     "mixture": mixture(with_gaps(CLASSES, 0.1), class_covariates=["x"], weights="w"),
     "censored mixture": mixture(((CLASSES - 50) * 1.2 + 50).clip(0, 100), equal=["alpha", "a"], quadrature_points=41),
 }
@@ -75,38 +95,55 @@ def differences(function, x, step=1e-5):
 
 @pytest.mark.parametrize("case", CASES)
 def test_derivatives(case):
-    solution = CASES[case]()._solution
-    likelihood, x = solution.likelihood, nearby(solution)
-    gradient = likelihood.evaluate(x).gradient
-    assert_allclose(gradient, differences(lambda at: likelihood.evaluate(at).llf, x), rtol=1e-5, atol=2e-4)
-    hessian = differences(lambda at: likelihood.evaluate(at).gradient, x, 1e-4)
-    assert_allclose(likelihood.information(x), -hessian, rtol=1e-4, atol=2e-3)
+    solution = CASES[case]().solution
+    objective, x = solution.problem.objective, nearby(solution)
+    gradient = objective.evaluate(x).gradient
+    assert_allclose(gradient, differences(lambda at: objective.evaluate(at).llf, x), rtol=1e-5, atol=2e-4)
+    hessian = differences(lambda at: objective.evaluate(at).gradient, x, 1e-4)
+    assert_allclose(objective.information(x), -hessian, rtol=1e-4, atol=2e-3)
     total = np.zeros(len(x))
-    for _, positions, scores in likelihood.scores(x):
+    for _, positions, scores in solution.problem.scores(x):
         np.add.at(total, positions, dense(scores).sum(1))
     assert_allclose(total, gradient, atol=1e-6)
 
 
 @pytest.mark.parametrize(
-    "case", ["missing and weights", "two factors", "inflated", "binary and censored", "Rasch", "mixture"]
+    "case",
+    [
+        "missing and weights",
+        "two factors",
+        "inflated",
+        "binary and censored",
+        "Rasch",
+        "mixture",
+        "lattice",
+        "propagated, censored",
+    ],
 )
 def test_sparse_storage_changes_nothing(case):
-    solution = CASES[case]()._solution
+    solution = CASES[case]().solution
     data, x = solution.responses, nearby(solution)
     grid = data.grid.entries(~np.isnan(data.grid.values))
     assert isinstance(grid, SparseGrid)
-    other = Likelihood(ct.Responses(data.coding, grid, data.persons), solution.table, solution.spec.quadrature_points)
-    assert_allclose(other.evaluate(x).llf, solution.likelihood.evaluate(x).llf, rtol=1e-11)
-    for method in ("information", "score_products"):
-        assert_allclose(getattr(other, method)(x), getattr(solution.likelihood, method)(x), rtol=1e-7, atol=1e-7)
+    listed = Problem.of(ct.Responses(data.coding, grid, data.persons), solution.table, solution.spec.quadrature_points)
+    found, expected = (
+        (each.objective.evaluate(x).llf, each.objective.information(x), score_products(each, x))
+        for each in (listed, solution.problem)
+    )
+    assert_allclose(found[0], expected[0], rtol=1e-11)
+    assert_allclose(found[1:], expected[1:], rtol=1e-7, atol=1e-7)
 
 
-def test_each_person_has_the_score_of_their_own_likelihood():
-    solution = CASES["censored"]()._solution
-    likelihood, x = solution.likelihood, nearby(solution)
+@pytest.mark.parametrize("case", ["censored", "rounded", "propagated, inflated pairs"])
+def test_each_person_has_the_score_of_their_own_likelihood(case):
+    solution = CASES[case]().solution
+    problem, x = solution.problem, nearby(solution)
 
     def each(at):
-        return np.concatenate([found.loglik * found.batch.rows.weights for found in likelihood.person_passes(at)])
+        logliks = np.zeros(N)
+        for found in problem.passes(at):
+            logliks[found.batch.persons] = found.loglik * found.batch.weights
+        return logliks
 
     scores = differences(each, x)
-    assert_allclose(likelihood.score_products(x), scores @ scores.T, rtol=1e-5, atol=1e-4)
+    assert_allclose(score_products(problem, x), scores @ scores.T, rtol=1e-5, atol=1e-4)

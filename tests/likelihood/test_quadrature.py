@@ -39,7 +39,7 @@ HEAPS = with_gaps(heaped(4, 300), 0.1).dropna(how="all")
 SHARP = responses(item_table(3).assign(a=10.0, alpha=3.0, b=[-1.0, -0.8, -1.2]), 300).round()
 CASES = {
     "censored": (HEAPS, {}),
-    "a of 10": (SHARP, {}),
+    "a of 10": (SHARP, {"rounding": False}),
     "inflated": (HEAPS, {"boundary": "inflated"}),
     "one end": (HEAPS.assign(q1=HEAPS["q1"].clip(lower=1), q2=HEAPS["q2"].clip(1, 99)), {"boundary": "inflated"}),
     "binary": (

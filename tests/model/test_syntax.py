@@ -188,11 +188,8 @@ def test_a_rasch_item_loads_only_where_the_model_says():
 
 def test_the_likelihood_never_changes_unasked():
     data, model = heaped(6, 300), "f =~ q1 + q2 + q3 + q4 + q5 + q6\nq1 ~~ q2"
-    with pytest.raises(ct.ModelError, match='boundary="half_step"'):
-        fit(model, data)
-    with pytest.raises(ct.ModelError, match='boundary="half_step"'):
-        ct.mixture(data, bounds=BOUNDS, model=TWO)
-    assert fit(model, data, boundary="half_step").converged
+    assert fit(model, data).boundary == "censored"
+    assert fit(model, data, boundary="half_step").boundary == "half_step"
 
 
 GROUPS = {"group": "group"}

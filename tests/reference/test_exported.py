@@ -25,8 +25,8 @@ def test_lavaan_gave_the_same_estimates(name):
     fit, stored = case(name)[1], FITS[name]
     for measure, quantity in {"logl": "llf", "chisq": "chisq", "df": "count", "ntotal": "count"}.items():
         assert_agrees(fit.fit_measures()[measure], stored["measures"][measure], quantity, measure)
-    names = {variable.name: safe for variable, safe in safe_names(fit._solution).items()} | {"": ""}
-    blocks = {block: place for place, block in enumerate(fit._solution.table.blocks, 1)}
+    names = {variable.name: safe for variable, safe in safe_names(fit.solution).items()} | {"": ""}
+    blocks = {block: place for place, block in enumerate(fit.solution.table.blocks, 1)}
     ours, key = fit.sem_params(), ["lhs", "op", "rhs", "block"]
     ours = ours.assign(lhs=ours["lhs"].map(names), rhs=ours["rhs"].map(names), block=ours["block"].map(blocks))
     ours, theirs = ours.set_index(key), pd.DataFrame(stored["params"]).set_index(key)

@@ -51,8 +51,7 @@ def test_files_of_version_1_open_whole(kind, tmp_path):
     found = results(calibration, pd.DataFrame(stored["data"]))
     for name, table in stored["results"].items():
         assert_frame_equal(pd.DataFrame(found[name])[list(table)], pd.DataFrame(table), atol=1e-4, obj=name)
-    calibration.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads((FILES / f"v1-{kind}.json").read_text())
+    assert results(reloaded(calibration, tmp_path), pd.DataFrame(stored["data"])) == found
 
 
 def test_item_names_of_any_type(tmp_path):
@@ -103,7 +102,7 @@ PLAIN = (FILES / "v1-plain.json").read_bytes()
         (PLAIN[:-40], "not a whole contirt calibration"),
         (b"\x80\x04", "not a whole"),
         (b"[" * 100_000, "not a whole"),
-        (PLAIN.replace(b'"version": 1', b'"version": 2'), "version 2.*Upgrade"),
+        (PLAIN.replace(b'"version": 1', b'"version": 3'), "version 3.*Upgrade"),
         (PLAIN.replace(b'"psi"', b'"phi"'), "lacks 'psi'"),
         (PLAIN.replace(b'"binary": false', b'"binary": true'), "not coded 0 and 1"),
     ],

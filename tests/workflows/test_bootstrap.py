@@ -51,7 +51,7 @@ def test_a_replicate_is_the_fit_of_its_rows():
     data = responses(5, N).assign(x=ROLES["x"])
     fit = crm(data, covariates="x")
     seed = np.random.default_rng(3).integers(2**63)
-    counts = module._Resampler(fit._solution.responses.persons).counts(seed)
+    counts = module._Resampler(fit.solution.responses.persons).counts(seed)
     by_hand = crm(data.loc[data.index.repeat(counts)], covariates="x").params.iloc[:15]
     assert_allclose(ct.bootstrap(fit, replicates=2, random_state=3).draws.loc[1, by_hand.index], by_hand, atol=1e-5)
 
@@ -108,7 +108,7 @@ def test_groups_keep_their_sizes_and_clusters_stay_whole():
     group, cluster = (np.arange(N) >= 60) * 1, ROLES["c"]
     data = responses(4, N).assign(g=group, c=cluster)
     for options in ({"group": "g", "items": data.columns[:4]}, {"group": "g", "cluster": "c"}):
-        counts = module._Resampler(crm(data, **options)._solution.responses.persons).counts(1)
+        counts = module._Resampler(crm(data, **options).solution.responses.persons).counts(1)
         assert np.bincount(group, counts).tolist() == [60, 240]
         assert (pd.Series(counts).groupby(cluster).nunique() == 1).all() == ("cluster" in options)
 

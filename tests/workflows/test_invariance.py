@@ -37,7 +37,7 @@ def test_censored_fits_are_tested_by_their_own_likelihoods():
     ladder = ct.invariance(ct.crm(halves(heaped(4, 400)), bounds=BOUNDS, group="g", se="standard"))
     assert {fit.boundary for fit in ladder.fits.values()} == {"censored"}
     assert_allclose(ladder.table["chisq_diff"].iloc[1:], -2 * np.diff([fit.llf for fit in ladder.fits.values()]))
-    assert "half-step" in repr(ladder)
+    assert "underlying logits" in repr(ladder)
 
 
 def test_binary_items_have_fewer_levels():

@@ -88,8 +88,8 @@ def posterior(fit):
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "covariates"])
 def test_the_gradient_is_that_of_the_density(kind):
-    solution = KINDS[kind]()._solution
-    density = Density(solution, read_priors(None, solution.spec.rasch))
+    solution = KINDS[kind]().solution
+    density = Density(solution, read_priors(None, solution.spec.preset))
     approximation = approximate(density)
     u = approximation.centre + approximation.root @ np.random.default_rng(0).normal(size=density.size)
     differences = [(density(u + step)[0] - density(u - step)[0]) / 2e-5 for step in 1e-5 * np.eye(density.size)]
@@ -98,8 +98,8 @@ def test_the_gradient_is_that_of_the_density(kind):
 
 def test_the_density_is_the_stated_prior_under_the_change_of_variables():
     """Against SciPy's densities, with μ integrated and the Jacobian taken numerically."""
-    solution = crm(responses(item_table(3).assign(a=1.5, b=0.3, alpha=1.0), 60))._solution
-    density = Density(solution, read_priors(None, False))
+    solution = crm(responses(item_table(3).assign(a=1.5, b=0.3, alpha=1.0), 60)).solution
+    density = Density(solution, read_priors(None, solution.spec.preset))
     approximation = approximate(density)
     assert all(pool.shrinkage is not None for pool in density.pools)
 

@@ -43,8 +43,7 @@ def test_without_responses_on_a_bound_only_the_maximum_varies():
 def test_a_variant_that_cannot_be_fitted_says_why():
     fit = ct.crm(HEAPED, bounds=BOUNDS, model="f =~ q1 + q2 + q3 + q4 + q5\nq1 ~~ q2", boundary="half_step")
     result = ct.sensitivity(fit, maxima=[90, 110])
-    assert list(result.fits) == ["fitted", "max=110"]
-    assert "correlated residuals" in result.table.loc["censored", "note"]
+    assert list(result.fits) == ["fitted", "censored", "inflated", "max=110"]
     assert "outside its bounds 0 to 90" in result.table.loc["max=90", "note"]
     assert np.isnan(result.table.loc["max=90", "theta_r"])
     assert "max=90: Not fitted" in repr(result)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -20,10 +20,10 @@ from contirt.errors import DataError, listed, shown
 BOUNDARIES = ("auto", "half_step", "censored", "inflated")
 MOST_ITEMS = 4000
 FINEST_STEP = 1e-3  # of the range
+FINEST_ROUNDING = 1e-5  # of the range; finer steps are too many to sum over
 SAME = 1e-9  # of the range
 _FLOAT32 = 6e-8  # relative rounding error
-_ARRAYS = ("low", "high", "reverse", "binary", "step", "margin")
-_STEP_SAMPLE = 60_000  # responses for each pair of bounds
+_ARRAYS = ("low", "high", "reverse", "binary", "step", "margin", "stated", "origin", "heaped")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,12 @@ class Coding:
     missing_codes: tuple[tuple[Any, ...], ...]
     step: Array
     margin: Array  # a response this near a bound counts as on it
+    stated: Array  # whether the user gave the step
+    origin: Array  # a point of the grid that the responses lie on; NaN if they lie on none
+    heaped: Array  # (2, items): whether the lower and the upper bound, as coded, is an outcome of its own
     boundary: str = "half_step"
+    rounding: bool = False
+    group_steps: Mapping[Hashable, Array] = field(default_factory=dict)  # of the groups that have their own
 
     @classmethod
     def declare(
@@ -52,7 +57,7 @@ class Coding:
         missing_codes: Any = None,
         step: Any = None,
     ) -> Coding:
-        """The coding that the options describe. A step that is not given is NaN until `measured`.
+        """The coding that the options describe. A step that is not given is NaN until it is measured or `settled`.
 
         Options may name anything `among` the columns that the items were chosen from.
         """
@@ -70,13 +75,49 @@ class Coding:
             codes = tuple(map(read_codes, _per_item(missing_codes, items)))
         else:
             codes = (read_codes(missing_codes),) * len(items)
-        return cls(tuple(items), low, high, is_reversed, is_binary, codes, steps, steps / 2)
+        stated, unheaped = ~np.isnan(steps), np.full((2, len(items)), False)
+        origin = np.where(stated, low, np.nan)
+        return cls(tuple(items), low, high, is_reversed, is_binary, codes, steps, steps / 2, stated, origin, unheaped)
+
+    def settled(self) -> Coding:
+        """With the finest step for each item that has none."""
+        step = np.where(np.isnan(self.step), FINEST_STEP * (self.high - self.low), self.step)
+        return replace(self, step=step, margin=step / 2)
+
+    def within(self, group: Hashable) -> Coding:
+        """The coding of one group's responses."""
+        step = self.group_steps.get(group)
+        if step is None:
+            return self
+        own = step != self.step
+        margin, origin = np.where(own, step / 2, self.margin), np.where(own, self.low, self.origin)
+        return replace(self, step=step, margin=margin, origin=origin, group_steps={})
+
+    def coarser(self) -> Array:
+        """Which items were found to have a larger step than another with the same bounds."""
+        steps = np.where(self.stated | self.binary, np.nan, self.step)
+        _, pool = np.unique(self.low + 1j * self.high, return_inverse=True)
+        finest = np.full(len(steps), np.inf)
+        np.fmin.at(finest, pool, steps)
+        return steps > finest[pool]
+
+    def as_numbers(self) -> Coding:
+        """With every response taken as a normal logit or number, which is good enough to start a search."""
+        nothing = np.zeros_like(self.heaped)
+        return replace(self, boundary="half_step", rounding=False, binary=nothing[0], heaped=nothing)
+
+    def for_draws(self) -> Coding:
+        """For responses drawn from the model, which has logits beyond the margin unless it censors them."""
+        if self.boundary == "censored" or self.rounding:
+            return self
+        return replace(self, margin=self.margin * 1e-100, group_steps={})
 
     def take(self, positions: Array) -> Coding:
         """The coding of these items."""
-        arrays = {name: getattr(self, name)[positions] for name in _ARRAYS}
+        arrays = {name: getattr(self, name)[..., positions] for name in _ARRAYS}
         items, codes = (tuple(values[place] for place in positions) for values in (self.items, self.missing_codes))
-        return replace(self, items=items, missing_codes=codes, **arrays)
+        steps = {group: step[positions] for group, step in self.group_steps.items()}
+        return replace(self, items=items, missing_codes=codes, group_steps=steps, **arrays)
 
     @cached_property
     def index(self) -> pd.Index:
@@ -94,7 +135,7 @@ class Coding:
         return np.where(self.reverse, -1.0, 1.0)
 
     @cached_property
-    def _slack(self) -> Array:
+    def slack(self) -> Array:
         """How far from a bound a value may be through rounding alone, that of 32-bit floats included."""
         span = self.high - self.low
         return np.clip(_FLOAT32 * np.maximum(abs(self.low), abs(self.high)), SAME * span, 1e-4 * span)
@@ -134,7 +175,7 @@ class Coding:
 
     def _check(self, raw: Grid, above: Array, room: Array, row_label: Callable[[int], Hashable]) -> None:
         nearest = np.minimum(above, room)
-        bad = nearest < -raw.per_item(self._slack)
+        bad = nearest < -raw.per_item(self.slack)
         if self.binary.any():
             bad |= raw.per_item(self.binary) & (nearest > 0)
         if not bad.any():
@@ -174,23 +215,35 @@ class Coding:
         limit = coded.per_item(self.limit)
         return np.minimum(np.maximum(coded.values, -limit), limit)
 
-    def measured(self, coded: Grid | None) -> Coding:
-        """This coding with its step and margin settled from the responses."""
-        span = self.high - self.low
-        step = np.where(np.isnan(self.step), FINEST_STEP * span, self.step)
-        if coded is None or self.binary.all():
-            return replace(self, step=step, margin=step / 2)
-        # Items with the same bounds share a step. Binary items have a pool of their own, whose step is not used.
-        _, pool = np.unique(np.where(self.binary, np.inf, self.low + 1j * self.high), return_inverse=True)
-        unknown = np.isnan(self.step) & ~self.binary
-        if unknown.any():
-            strides = np.maximum(np.bincount(pool, coded.item_counts) // _STEP_SAMPLE, 1).astype(int)
-            gaps = [_median_gap(expit(values * self.sign[item])) for values, item in coded.pooled(pool, strides)]
-            step[unknown] = [float(f"{gap:.9g}") for gap in (np.array(gaps)[pool] * span)[unknown]]
-        nearest = np.full(pool.max() + 1, np.inf)
-        np.minimum.at(nearest, pool, span * expit(-np.nan_to_num(np.abs(coded.extremes).max(0), posinf=np.inf)))
-        clear = (nearest[pool] > self._slack) & ~self.binary
-        return replace(self, step=step, margin=np.where(clear, np.minimum(step / 2, 0.999 * nearest[pool]), step / 2))
+    def fault(self) -> str | None:
+        """What makes this a coding that no options and responses give, if anything."""
+        span, steps = self.high - self.low, np.array([self.step, *self.group_steps.values()])
+        if not ((self.margin > 0) & (2 * self.margin < span) & (steps > 0) & (steps < span)).all():
+            return "an item's bounds or step are impossible"
+        faults = {
+            "the boundary is unknown": self.boundary not in BOUNDARIES[1:],
+            "a binary item is not coded 0 and 1": not ((self.low == 0) & (self.high == 1))[self.binary].all(),
+            "a margin is too small": not np.isfinite(self.limit[~self.binary]).all(),
+            "the heaps do not agree with their items": (
+                self.heaped & (self.binary | (self.boundary != "inflated"))
+            ).any(),
+            "rounding does not agree with the boundary": self.rounding and self.boundary == "half_step",
+            "a step is too small to round to": self.rounding and (steps < FINEST_ROUNDING * span).any(),
+            "a grid lies outside its bounds": (abs(self.origin - self.low) > span).any(),
+        }
+        return next((fault for fault, applies in faults.items() if applies), None)
+
+    def tidy(self, raw: Array) -> Array:
+        """(items, ...) raw scores without the noise that a logit and its inverse leave in their last digits."""
+        digits = 12 - int(np.ceil(np.log10(max(abs(self.low).max(), abs(self.high).max()))))
+        return raw.round(digits)
+
+    def difference(self, other: Coding) -> tuple[str, int] | None:
+        """The first option under which an item's logit is not the one in `other`, and that item's position."""
+        for option, name in (("binary", "binary"), ("bounds", "low"), ("bounds", "high"), ("reverse", "reverse")):
+            if (differs := ~np.isclose(getattr(self, name), getattr(other, name), rtol=1e-9, atol=1e-12)).any():
+                return option, int(differs.argmax())
+        return None
 
 
 def require_few_items(count: int) -> None:
@@ -218,12 +271,6 @@ def read_codes(codes: Any) -> tuple[Any, ...]:
 def is_number(value: Any) -> bool:
     """Whether an option's value is a finite real number. True and False are not."""
     return isinstance(value, Real) and not isinstance(value, bool) and abs(np.asarray(value).item()) < 1e150
-
-
-def _median_gap(shares: Array) -> float:
-    gaps = np.diff(np.sort(shares, axis=None))
-    gaps = gaps[gaps > SAME]
-    return float(np.clip(np.median(gaps), FINEST_STEP, 0.5)) if len(gaps) else FINEST_STEP
 
 
 def _flags(option: str, names: Any, items: Sequence[Hashable], among: Iterable[Hashable]) -> Array:

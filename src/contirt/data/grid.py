@@ -61,12 +61,20 @@ class Grid(ABC):
         """These persons' responses."""
 
     @abstractmethod
+    def places(self, among: SparseGrid) -> Array:
+        """The position of each of some of the responses among the flattened values."""
+
+    @abstractmethod
+    def of_items(self, values: Array, items: Array | slice) -> Array:
+        """Per-response values that include those of these items: just those, where that saves work."""
+
+    @abstractmethod
     def table(self) -> Array:
         """The values as an items × persons array."""
 
     @abstractmethod
-    def pooled(self, pool: Array, strides: Array) -> Iterator[tuple[Array, Array]]:
-        """For each pool of items, the values of every `stride`-th person, and the item of each value."""
+    def pooled(self, pool: Array, strides: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """For each pool of items, the values of every `stride`-th person, and the item and person of each."""
 
     @property
     @abstractmethod
@@ -145,13 +153,19 @@ class DenseGrid(Grid):
     def take(self, persons: Array | slice) -> Self:
         return self.with_values(self.values[:, persons] if isinstance(persons, slice) else self.values.take(persons, 1))
 
+    def places(self, among: SparseGrid) -> Array:
+        return among.item * self.shape[1] + among.person
+
+    def of_items(self, values: Array, items: Array | slice) -> Array:
+        return values[..., items, :]
+
     def table(self) -> Array:
         return self.values
 
-    def pooled(self, pool: Array, strides: Array) -> Iterator[tuple[Array, Array]]:
+    def pooled(self, pool: Array, strides: Array) -> Iterator[tuple[Array, Array, Array]]:
         for place, stride in enumerate(strides):
             items = np.flatnonzero(pool == place)
-            yield self.values[items, ::stride], items[:, None]
+            yield self.values[items, ::stride], items[:, None], np.arange(0, self.shape[1], stride)
 
     @cached_property
     def extremes(self) -> tuple[Array, Array]:
@@ -205,24 +219,36 @@ class SparseGrid(Grid):
     def entries(self, chosen: Array) -> SparseGrid:
         return SparseGrid(self.values[chosen], self.item[chosen], self.person[chosen], self.size)
 
-    def take(self, persons: Array | slice) -> Self:
+    def slots(self, persons: Array | slice) -> tuple[Array, Array]:
+        """Where the responses of these persons are stored, and how many each has."""
         first = self.starts[:-1][persons]
         counts = self.starts[1:][persons] - first
+        return np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts), counts
+
+    def take(self, persons: Array | slice) -> Self:
+        source, counts = self.slots(persons)
         person = np.repeat(np.arange(len(counts)), counts)
-        source = np.arange(len(person)) + np.repeat(first - (np.cumsum(counts) - counts), counts)
         return type(self)(self.values[source], self.item[source], person, (self.size[0], len(counts)))
+
+    def places(self, among: SparseGrid) -> Array:
+        keys, wanted = (grid.person.astype(np.int64) * self.size[0] + grid.item for grid in (self, among))
+        order = np.argsort(keys, kind="stable")
+        return order[np.searchsorted(keys[order], wanted)]
+
+    def of_items(self, values: Array, items: Array | slice) -> Array:
+        return values
 
     def table(self) -> Array:
         table = np.full(self.size, np.nan)
         table[self.item, self.person] = self.values
         return table
 
-    def pooled(self, pool: Array, strides: Array) -> Iterator[tuple[Array, Array]]:
+    def pooled(self, pool: Array, strides: Array) -> Iterator[tuple[Array, Array, Array]]:
         kept = np.flatnonzero(self.person % self.per_item(strides[pool]) == 0)
         pools = pool[self.item[kept]]
         ends = np.cumsum(np.bincount(pools, minlength=len(strides)))
         for part in np.split(kept[np.argsort(pools, kind="stable")], ends[:-1]):
-            yield self.values[part], self.item[part]
+            yield self.values[part], self.item[part], self.person[part]
 
     @cached_property
     def extremes(self) -> tuple[Array, Array]:

@@ -12,12 +12,13 @@ import pandas as pd
 
 from contirt.arrays import Array
 from contirt.data import tables
-from contirt.data.coding import BOUNDARIES, Coding
+from contirt.data.coding import Coding
 from contirt.data.columns import as_frame, as_names, get_column, locate
 from contirt.data.grid import DenseGrid, Grid
 from contirt.data.moments import Moments, read_moments
 from contirt.data.persons import Persons
-from contirt.errors import DataError, ModelError, listed, require_choice
+from contirt.data.steps import measured
+from contirt.errors import DataError, ModelError, listed
 
 _SINGLES = ("group", "weights", "cluster")
 _LISTS = ("covariates", "class_covariates")
@@ -136,7 +137,7 @@ class Responses:
             As in `ct.crm`. They serve to score raw responses later.
         """
         items, moments = read_moments(mean, cov, n)
-        coding = Coding.declare(items, bounds=bounds, step=step).measured(None)
+        coding = Coding.declare(items, bounds=bounds, step=step).settled()
         return cls(
             coding, DenseGrid(np.empty((len(items), 0))), Persons.read(pd.DataFrame(), np.full(0, True)), moments
         )
@@ -144,8 +145,10 @@ class Responses:
     @classmethod
     def _assemble(cls, coding: Coding, grid: Grid, frame: pd.DataFrame, roles: dict[str, Any]) -> Responses:
         persons = Persons.read(frame, grid.person_counts > 0, **roles)
-        counted = persons.counted
-        return cls(coding.measured(grid if counted.all() else grid.take(np.flatnonzero(counted))), grid, persons)
+        counted = slice(None) if persons.counted.all() else np.flatnonzero(persons.counted)
+        group = None if persons.group is None else persons.group[counted]
+        fitted = grid if isinstance(counted, slice) else grid.take(counted)
+        return cls(measured(coding, fitted, group, persons.roles.groups), grid, persons)
 
     def __repr__(self) -> str:
         return f"<Responses: {self.nobs:,} persons, {len(self.coding.items):,} items>"
@@ -166,6 +169,11 @@ class Responses:
         return [self.grid if isinstance(members, slice) else self.grid.take(members) for members in self.members]
 
     @cached_property
+    def codings(self) -> list[Coding]:
+        """The coding of each group."""
+        return [self.coding.within(group) for group in self.persons.roles.groups] or [self.coding]
+
+    @cached_property
     def item_counts(self) -> Array:
         """(groups, items): the number of responses."""
         if self.moments:
@@ -176,32 +184,22 @@ class Responses:
     def bound_counts(self) -> Array:
         """(groups, 2, items): the responses on the lower and the upper bound, as coded."""
         counts = np.zeros((len(self.members), 2, len(self.coding.items)), dtype=int)
-        for group, grid in enumerate(self.group_grids):
-            if self.coding.reaches_bounds(grid):
-                counts[group] = [grid.by_item(side) for side in self.coding.sides(grid)]
+        for group, (coding, grid) in enumerate(zip(self.codings, self.group_grids, strict=True)):
+            if coding.reaches_bounds(grid):
+                counts[group] = [grid.by_item(side) for side in coding.sides(grid)]
         return counts
 
     @property
     def is_linear(self) -> bool:
         """Whether every response enters the likelihood as a normal logit."""
-        return not self.coding.binary.any() and (self.coding.boundary == "half_step" or not self.bound_counts.any())
+        if self.coding.binary.any() or self.coding.rounding:
+            return False
+        return self.coding.boundary == "half_step" or not self.bound_counts.any()
 
     @property
     def is_complete(self) -> bool:
         """Whether everyone in the likelihood answered every item."""
         return all(grid.complete for grid in self.group_grids)
-
-    def treated(self, boundary: str) -> Responses:
-        """With this treatment of responses on a bound."""
-        require_choice("boundary", boundary, BOUNDARIES)
-        if self.moments and boundary in ("censored", "inflated"):
-            raise ModelError(f"boundary={boundary!r} needs the responses, not their moments. Leave it out.")
-        if boundary == "auto":
-            heaped = self.bound_counts.sum((0, 1))
-            boundary = "censored" if ((heaped >= 5) & (heaped > self.item_counts.sum(0) / 100)).any() else "half_step"
-        if boundary == self.coding.boundary:
-            return self
-        return replace(self, coding=replace(self.coding, boundary=boundary))
 
     def with_reference(self, reference: Hashable | None) -> Responses:
         """With this group as the first."""
@@ -211,11 +209,6 @@ class Responses:
             raise ModelError("reference= names a group, but there are none. Give group= too, or leave it out.")
         position = locate([reference], self.persons.roles.groups, "reference=", "group")[0]
         return replace(self, persons=self.persons.with_reference(position))
-
-    @cached_property
-    def half_step(self) -> Responses:
-        """With responses on a bound moved inside. It is kept, so that fits of one data set share its moments."""
-        return replace(self, coding=replace(self.coding, boundary="half_step"))
 
     def take(self, positions: Array) -> Responses:
         """These rows, repeats allowed, with the same coding."""
@@ -229,6 +222,15 @@ class Responses:
         """The same raw responses under another coding of the same items."""
         raw = self.raw()
         return replace(self, coding=coding, grid=raw.with_values(coding.encode(raw, self.persons.index.__getitem__)))
+
+    def as_binary(self) -> Responses:
+        """The same raw responses with every item as right or wrong."""
+        coding = self.coding
+        if coding.binary.all():
+            return self
+        self.require_persons("The Rasch model")
+        binary = Coding.declare(coding.items, bounds=None, binary=True, reverse=coding.index[coding.reverse])
+        return self.recoded(replace(binary, missing_codes=coding.missing_codes).settled())
 
     def require_persons(self, what: str) -> None:
         """Refuse `what` if only moments are known."""

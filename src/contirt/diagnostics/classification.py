@@ -10,7 +10,7 @@ from scipy.special import entr
 
 from contirt.arrays import Array
 from contirt.errors import ModelError
-from contirt.estimation.solution import Solution
+from contirt.inference.solution import Solution
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.scores import class_table
 

@@ -9,7 +9,7 @@ from contirt.arrays import Array, dense, gram
 from contirt.data.grid import SparseGrid
 from contirt.diagnostics.pairs import Pairs, pair_tests
 from contirt.diagnostics.slopes import Slopes
-from contirt.estimation.solution import Solution
+from contirt.inference.solution import Solution
 
 _FEWEST = 3  # persons, for a correlation
 
@@ -26,7 +26,7 @@ def local_dependence(solution: Solution) -> pd.DataFrame:
             total += part
 
     first, second = pairs.first, pairs.second
-    discrete = coding.binary[first] | coding.binary[second]
+    discrete = ~solution.table.family.has_variance[np.array([first, second])].min(0)
     tests = pair_tests(solution, pairs, watch=watch)
     statistic, _, pvalue = tests.chi_square(discrete)
     count, weight, sums, squares, products = moments
@@ -52,11 +52,11 @@ def local_dependence(solution: Solution) -> pd.DataFrame:
 
 def _moments(solution: Solution, slopes: list[Slopes], persons: Array) -> list[Array]:
     """Over those who answered both items: their number, and weighted sums of 1, e, e² and the product of both e."""
-    rows, coded = slopes[0].rows, solution.responses.grid.take(persons)
-    grid = rows.grid
+    batch, coded = slopes[0].batch, solution.responses.grid.take(persons)
+    grid = batch.grid
     residuals = sum(each.mean(each.by_mean) for each in slopes)
     seen = np.ones(grid.values.shape) if isinstance(coded, SparseGrid) else 1.0 * ~np.isnan(coded.values)
-    weights = grid.per_person(rows.weights)
+    weights = grid.per_person(batch.weights)
     mask = grid.matrix(seen).T
     weight, sums, squares = (dense(grid.matrix(v * weights) @ mask) for v in (seen, residuals, residuals**2))
     count = weight if solution.responses.persons.weights is None else gram(mask.T)

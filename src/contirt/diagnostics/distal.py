@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from contirt.arrays import Array
 from contirt.data.columns import to_numbers
 from contirt.diagnostics.classification import Classification, require_mixture
 from contirt.errors import DataError, ModelError, shown
-from contirt.estimation.solution import Solution
+from contirt.inference.solution import Solution
 
 _FEWEST_ASSIGNED = 2
 
@@ -104,13 +104,13 @@ def _read_outcome(outcome: Any, index: pd.Index) -> Array:
 
 def _through_estimates(solution: Solution, shares: Array, assigned: Array, means: Array) -> Array:
     """(classes, rows): how each person moves the predicted totals by moving the mixture's estimates."""
-    likelihood, counted = solution.likelihood, solution.responses.persons.counted
+    problem, counted = solution.problem, solution.responses.persons.counted
     spread = np.ptp(means) or 1.0
 
     def gradient(membership: Array) -> Array:
         padded = np.zeros((len(means), len(counted)))
         padded[:, counted] = membership
-        return likelihood.evaluate(solution.x, membership=padded).gradient
+        return replace(problem.objective, membership=padded).evaluate(solution.x, starts=solution.sites).gradient
 
     # A prediction's derivative is a sum of the person's scores in each class, with these signed weights. The
     # gradient is linear in the memberships, so tilting them gives that sum over each assigned class.
@@ -118,7 +118,7 @@ def _through_estimates(solution: Solution, shares: Array, assigned: Array, means
     slopes = spread * np.array([gradient(shares + tilt * members) - level for members in assigned])
     slopes = slopes @ solution.inverse_information
     result = np.zeros((len(means), len(counted)))
-    for rows, positions, scores in likelihood.scores(solution.x):
+    for rows, positions, scores in problem.scores(solution.x, solution.sites):
         result[:, rows] = slopes[:, positions] @ scores
     return result
 

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from contirt.arrays import Array, gram, spans
-from contirt.diagnostics.predictive import normal_errors
-from contirt.estimation.solution import Solution
-from contirt.likelihood.block import Block
-from contirt.likelihood.posterior import NormalPart
+from contirt.inference.solution import Solution
+from contirt.likelihood.component import Component
+from contirt.likelihood.gaussian import NormalPosterior, normal_errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +62,16 @@ class LinearGroup:
                 self._products += gram(self._roots)
 
     def _sum_residuals(self, solution: Solution, group: int) -> None:
-        block, squares, sums = Block(self.parameters), np.zeros((self.items,) * 2), np.zeros((self.items, self.terms))
-        for rows in (batch.rows for batch in solution.likelihood.batches if batch.group == group):
-            errors = normal_errors(block, rows, NormalPart(block, rows).mean)
-            u = errors / rows.grid.per_item(block.psi)  # the precision times the residuals
-            squares += gram(rows.grid.matrix(u * rows.grid.per_person(np.sqrt(rows.weights))))
-            sums += rows.grid.matrix(u) @ (rows.design * rows.weights).T
+        component, squares, sums = (
+            Component(self.parameters),
+            np.zeros((self.items,) * 2),
+            np.zeros((self.items, self.terms)),
+        )
+        for batch in (batch for batch in solution.problem.batches.reduced if batch.group == group):
+            errors = normal_errors(component, batch, NormalPosterior(component, batch).mean)
+            u = errors / batch.grid.per_item(component.psi)  # the precision times the residuals
+            squares += gram(batch.grid.matrix(u * batch.grid.per_person(np.sqrt(batch.weights))))
+            sums += batch.grid.matrix(u) @ (batch.design * batch.weights).T
         self._excess = self.vectors.T @ squares @ self.vectors - self._by_design[self._pair, 0, 0]
         self._sums = self.vectors.T @ sums
 

@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc, chndtr, chndtrinc
 
-from contirt.arrays import outer
-from contirt.diagnostics.saturated import MOST_SCALED_INCOMPLETE_ITEMS, NoSaturatedModel, Saturated, saturated_models
-from contirt.estimation.estimate import estimate
-from contirt.estimation.solution import Solution
+from contirt.arrays import Array, outer
+from contirt.diagnostics.moment_test import moment_test
+from contirt.diagnostics.saturated import (
+    MOST_SCALED_ITEMS,
+    NoSaturatedModel,
+    Saturated,
+    log_determinant,
+    require_pairs,
+    saturated_models,
+)
+from contirt.diagnostics.scaling import completed_traces
+from contirt.diagnostics.underlying import underlying_moments
+from contirt.inference.solution import Solution
 
-_TESTED = (
-    "chisq",
-    "pvalue",
-    "baseline_chisq",
-    "cfi",
-    "tli",
-    "rmsea",
-    "rmsea_ci_lower",
-    "rmsea_ci_upper",
-    "rmsea_pvalue",
+_INDICES = ("cfi", "tli", "rmsea", "rmsea_ci_lower", "rmsea_ci_upper", "rmsea_pvalue")
+_TESTED = ("chisq", "pvalue", "baseline_chisq", *_INDICES)
+_PLAIN = ("chisq", "df", *_TESTED[1:], "baseline_df", "srmr", "unrestricted_logl")
+_ROBUST = (
+    *(f"{name}_scaled" for name in (*_TESTED, "df")),
+    "chisq_scaling_factor",
+    *(f"{name}_robust" for name in _INDICES),
 )
 
 
@@ -31,6 +38,27 @@ class FitMeasures:
 
     values: dict[str, float]
     note: str | None = None
+
+    def best(self, name: str) -> float:
+        """The robust form of a measure if there is one, else the scaled form, else the plain."""
+        forms = (self.values.get(name + suffix, np.nan) for suffix in ("_robust", "_scaled", ""))
+        return next((value for value in forms if np.isfinite(value)), np.nan)
+
+
+class _Misfit(NamedTuple):
+    """A discrepancy, summed over persons, whose mean under the model is `factor` × `df`."""
+
+    total: float
+    df: float
+    factor: float = 1.0
+
+    @property
+    def excess(self) -> float:
+        return self.total - self.factor * self.df
+
+    @property
+    def scaled(self) -> _Misfit:
+        return _Misfit(self.total / self.factor, self.df)
 
 
 def information_criteria(solution: Solution) -> dict[str, float]:
@@ -48,80 +76,150 @@ def information_criteria(solution: Solution) -> dict[str, float]:
 
 def fit_measures(solution: Solution) -> FitMeasures:
     """Every measure; NaN for those that do not exist for this model or data."""
-    responses, robust = solution.responses, solution.spec.se == "robust"
-    scaled = [f"{name}_scaled" for name in (*_TESTED, "df")] + ["chisq_scaling_factor"]
-    names = ["chisq", "df", *_TESTED[1:], "baseline_df", "srmr", "unrestricted_logl", *(scaled if robust else ())]
+    is_linear = solution.responses.is_linear
+    names = _PLAIN + _ROBUST * (solution.spec.se == "robust" or not is_linear)
     values = information_criteria(solution) | dict.fromkeys(names, np.nan)
-    if solution.likelihood.is_mixture or responses.coding.binary.any():
-        subject = "A mixture" if solution.likelihood.is_mixture else "A model with binary items"
-        return FitMeasures(values, f"{subject} has no χ² test of fit. Compare models by BIC, and see item_fit().")
-    note, linear = None, responses if responses.is_linear else responses.half_step
+    if solution.table.is_mixture:
+        return FitMeasures(values, "A mixture has no χ² test of fit. Compare models by BIC, and see item_fit().")
     try:
-        groups = saturated_models(linear)
+        found = _of_logits(solution) if is_linear else _of_underlying_logits(solution)
     except NoSaturatedModel as reason:
         return FitMeasures(values, f"χ² and the indices built on it do not exist here, because {reason}.")
-    if not responses.is_linear:
-        note = (
-            f"χ² and the indices built on it have no {responses.coding.boundary} form: they are the half-step model's."
-        )
-        solution = estimate(linear, replace(solution.spec, engine="native"), near=solution)
-    values |= _measures(solution, groups, robust)
-    if robust and np.isnan(values["chisq_scaled"]):
-        reason_text = (
-            f"it is not computed for more than {MOST_SCALED_INCOMPLETE_ITEMS} items with missing responses"
-            if np.isnan(values["chisq_scaling_factor"])
-            else "its scaling factor is not positive"
-        )
-        note = f"{note or ''} There is no scaled χ², because {reason_text}.".strip()
-    return FitMeasures(values, note)
+    return replace(found, values=values | found.values)
 
 
-def _measures(solution: Solution, groups: list[Saturated], robust: bool) -> dict[str, float]:
-    sizes, covariates = np.array([len(group.items) for group in groups]), solution.table.layout.covariates
-    moments = int((sizes * (sizes + 3) // 2 + sizes * covariates).sum())
-    df, baseline_df = moments - solution.table.size, moments - 2 * int(sizes.sum())
-    llf = sum(group.llf for group in groups)
+def _freedom(solution: Solution) -> tuple[int, int]:
+    """Of the model, and of the baseline. Extra parameters answer to responses that the moments leave out."""
+    table = solution.table
+    sizes, variances = table.answered.sum(1), int((table.answered & table.family.has_variance).sum())
+    baseline = int((sizes * (sizes - 1) // 2 + sizes * table.layout.covariates).sum())
+    extras = len(np.unique(table.free.extras[table.free.extras >= 0]))
+    return baseline + int(sizes.sum()) + variances - table.size + extras, baseline
+
+
+def _of_logits(solution: Solution) -> FitMeasures:
+    """By the likelihood ratio to the saturated model."""
+    groups, (df, baseline_df) = saturated_models(solution.responses), _freedom(solution)
+    llf, per_person = sum(group.llf for group in groups), len(groups) / solution.responses.nobs
     chisq = max(2 * (llf - solution.llf), 0.0)
-    if df == 0 and chisq < 1e-9 * abs(llf):
-        chisq = 0.0
-    baseline = 2 * (llf - sum(group.baseline_llf for group in groups))
-    per_person = len(groups) / solution.responses.nobs
+    model = _Misfit(0.0 if df == 0 and chisq < 1e-9 * abs(llf) else chisq, df)
+    baseline = _Misfit(2 * (llf - sum(group.baseline_llf for group in groups)), baseline_df)
     values = {"df": df, "baseline_df": baseline_df, "unrestricted_logl": llf, "srmr": _srmr(solution, groups)}
-    values |= _indices(chisq, df, baseline, baseline_df, per_person)
-    if robust:
-        trace, baseline_trace = np.sum([group.traces for group in groups], axis=0)
-        factor = (trace - solution.robust_trace) / df if df > 0 else 1.0
-        values |= {"chisq_scaling_factor": factor if df > 0 else np.nan, "df_scaled": df}
-        if factor > 0:
-            scaled = _indices(
-                chisq, df, baseline * baseline_df / (trace - baseline_trace), baseline_df, per_person, factor
-            )
-            values |= {f"{name}_scaled": value for name, value in scaled.items()}
-    return values
+    values |= _test(model, baseline) | _indices(model, baseline, per_person)
+    if solution.spec.se != "robust":
+        return FitMeasures(values)
+    trace, baseline_trace = np.sum([group.traces for group in groups], axis=0)
+    model = model._replace(factor=(trace - solution.robust_trace) / df if df > 0 else 1.0)
+    baseline = baseline._replace(factor=(trace - baseline_trace) / baseline_df)
+    values |= {"chisq_scaling_factor": model.factor if df > 0 else np.nan, "df_scaled": df}
+    if not model.factor > 0:
+        too_many = f"it is not computed for more than {MOST_SCALED_ITEMS} items with missing responses"
+        reason = too_many if np.isnan(trace) else "its scaling factor is not positive"
+        return FitMeasures(values, f"There is no scaled χ², because {reason}.")
+    # lavaan's scaled RMSEA takes the unscaled statistic on factor × df degrees of freedom.
+    scaled = _indices(model.scaled, baseline.scaled, per_person) | _rmsea(
+        _Misfit(model.total, model.factor * df), per_person
+    )
+    values |= _suffixed(_test(model, baseline) | scaled, "scaled")
+    if not solution.responses.is_complete:
+        # Misfit is that which complete data would show (Zhang and Savalei 2023).
+        totals, traces = _discrepancies(solution, groups), completed_traces(solution, groups)
+        model = _Misfit(totals[0], df, traces[0] / df) if df > 0 else model
+        baseline = _Misfit(totals[1], baseline_df, traces[1] / baseline_df)
+    return FitMeasures(
+        values | (_suffixed(_indices(model, baseline, per_person), "robust") if model.factor > 0 else {})
+    )
 
 
-def _indices(
-    plain: float, df: int, baseline: float, baseline_df: int, per_person: float, factor: float = 1.0
-) -> dict[str, float]:
-    chisq = plain / factor
-    excess, baseline_excess = max(chisq - df, 0.0), baseline - baseline_df
-    cfi = 1 - excess / max(excess, baseline_excess) if excess else 1.0
-    if df <= 0:
-        return dict(zip(_TESTED, (chisq, np.nan, baseline, cfi, 1.0, 0.0, 0.0, 0.0, np.nan), strict=True))
-    # lavaan's scaled interval takes the unscaled statistic on factor × df degrees of freedom.
-    freedom = factor * df
-    ends = [chndtrinc(plain, freedom, level) if chndtr(plain, freedom, 0) > level else 0.0 for level in (0.95, 0.05)]
-    rmsea = np.sqrt(np.array([excess * factor, *ends]) * per_person / freedom)
-    tli = 1 - (chisq - df) * baseline_df / (baseline_excess * df)
-    close = 1 - chndtr(plain, freedom, 0.05**2 * freedom / per_person)
-    return dict(zip(_TESTED, (chisq, chdtrc(df, chisq), baseline, cfi, tli, *rmsea, close), strict=True))
+def _of_underlying_logits(solution: Solution) -> FitMeasures:
+    """By a score test. The indices take the share of it that is misfit, of the discrepancy in the underlying logits."""
+    responses, (df, baseline_df) = solution.responses, _freedom(solution)
+    if responses.item_counts.astype(bool).sum(1).max() > MOST_SCALED_ITEMS:
+        raise NoSaturatedModel(
+            f"some responses do not show their logits and there are more than {MOST_SCALED_ITEMS} items"
+        )
+    for grid in responses.group_grids:
+        require_pairs(grid)
+    if df < 0:
+        raise NoSaturatedModel("the means and covariances alone do not determine the model")
+    chisq = moment_test(solution, df) if df else 0.0
+    if np.isnan(chisq):
+        raise NoSaturatedModel("there are too few persons or clusters to tell how much it varies by chance")
+    tested, note = _test(_Misfit(chisq, df), _Misfit(np.nan, baseline_df)), None
+    values = {"df": df, "df_scaled": df, "baseline_df": baseline_df, "chisq_scaling_factor": 1.0 if df else np.nan}
+    try:
+        groups = [_on_model_scale(solution, block, group) for block, group in enumerate(underlying_moments(responses))]
+        total, baseline_total = _discrepancies(solution, groups)
+    except NoSaturatedModel as reason:
+        note = f"CFI, TLI, RMSEA and SRMR do not exist here, because {reason}."
+    else:
+        # A statistic far below its df says little of how much chance adds to the discrepancy.
+        factor = total / max(chisq, df) if df else 1.0
+        model, baseline = _Misfit(factor * chisq, df, factor), _Misfit(baseline_total, baseline_df, factor)
+        indices = _indices(model, baseline, len(groups) / responses.nobs)
+        tested |= _test(model, baseline) | indices
+        values |= {"srmr": _srmr(solution, groups)} | _suffixed(indices, "robust")
+    return FitMeasures(values | tested | _suffixed(tested, "scaled"), note)
+
+
+def _suffixed(values: dict[str, float], suffix: str) -> dict[str, float]:
+    return {f"{name}_{suffix}": value for name, value in values.items()}
+
+
+def _test(model: _Misfit, baseline: _Misfit) -> dict[str, float]:
+    chisq = model.scaled.total
+    pvalue = chdtrc(model.df, chisq) if model.df > 0 else np.nan
+    return {"chisq": chisq, "pvalue": pvalue, "baseline_chisq": baseline.scaled.total}
+
+
+def _indices(model: _Misfit, baseline: _Misfit, per_person: float) -> dict[str, float]:
+    excess = max(model.excess, 0.0)
+    cfi = 1 - excess / max(excess, baseline.excess) if excess else 1.0
+    tli = 1 - model.excess * baseline.df / (baseline.excess * model.df) if model.df > 0 else 1.0
+    return {"cfi": cfi, "tli": tli} | _rmsea(model, per_person)
+
+
+def _rmsea(model: _Misfit, per_person: float) -> dict[str, float]:
+    if model.df <= 0:
+        return dict(zip(_INDICES[2:], (0.0, 0.0, 0.0, np.nan), strict=True))
+    (chisq, df, _), unit = model.scaled, model.factor * per_person / model.df
+    ends = [chndtrinc(chisq, df, level) if chndtr(chisq, df, 0) > level else 0.0 for level in (0.95, 0.05)]
+    rmsea = np.sqrt(np.array([max(chisq - df, 0.0), *ends]) * unit)
+    return dict(zip(_INDICES[2:], (*rmsea, 1 - chndtr(chisq, df, 0.05**2 / unit)), strict=True))
+
+
+def _implied(solution: Solution, block: int, group: Saturated) -> tuple[Array, Array]:
+    """The model's mean and covariance of a group's variables."""
+    given = solution.table.layout.covariates
+    mean, cov = solution.parameters[block].implied(group.mean[:given], group.cov[:given, :given])
+    kept = np.append(np.arange(given), given + group.items)
+    return mean[kept], cov[np.ix_(kept, kept)]
+
+
+def _on_model_scale(solution: Solution, block: int, group: Saturated) -> Saturated:
+    """With the model's variance for each item whose responses give it none."""
+    has_variance = np.append(
+        np.full(solution.table.layout.covariates, True), solution.table.family.has_variance[group.items]
+    )
+    scale = np.where(has_variance, 1.0, np.sqrt(np.diag(_implied(solution, block, group)[1]) / np.diag(group.cov)))
+    return replace(group, mean=group.mean * scale, cov=group.cov * outer(scale))
+
+
+def _discrepancies(solution: Solution, groups: list[Saturated]) -> tuple[float, float]:
+    """The χ² of the model and of the baseline, were the groups' moments those of complete normal logits."""
+    given, totals = solution.table.layout.covariates, np.zeros(2)
+    for block, group in enumerate(groups):
+        (mean, cov), logdet = _implied(solution, block, group), log_determinant(group.cov)
+        misfit = np.trace(np.linalg.solve(cov, group.cov + outer(group.mean - mean))) - len(mean)
+        unrelated = np.log(np.diag(group.cov)[given:]).sum() + log_determinant(group.cov[:given, :given])
+        totals += group.count * (np.array([misfit + np.linalg.slogdet(cov)[1], unrelated]) - logdet)
+    return max(totals[0], 1e-12), totals[1]
 
 
 def _srmr(solution: Solution, groups: list[Saturated]) -> float:
-    given, total = solution.table.layout.covariates, 0.0
+    total = 0.0
     for block, group in enumerate(groups):
-        mean, cov = solution.parameters[block].implied(group.mean[:given], group.cov[:given, :given])
-        kept, sd = np.append(np.arange(given), given + group.items), np.sqrt(np.diag(group.cov))
-        misses = ((group.cov - cov[np.ix_(kept, kept)]) / outer(sd))[np.tril_indices(len(sd))]
-        total += group.count * np.sqrt(np.mean(np.append(misses, (group.mean - mean[kept]) / sd) ** 2))
+        (mean, cov), sd = _implied(solution, block, group), np.sqrt(np.diag(group.cov))
+        misses = ((group.cov - cov) / outer(sd))[np.tril_indices(len(sd))]
+        total += group.count * np.sqrt(np.mean(np.append(misses, (group.mean - mean) / sd) ** 2))
     return total / solution.responses.nobs

@@ -14,7 +14,7 @@ from contirt.diagnostics.residuals import at_responses, expected_scores, fitted_
 from contirt.diagnostics.score_tests import score_tests
 from contirt.diagnostics.slopes import Slopes
 from contirt.errors import require_count
-from contirt.estimation.solution import Solution
+from contirt.inference.solution import Solution
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.scores import draw_theta, scored_batches
 
@@ -31,21 +31,23 @@ def item_fit(solution: Solution) -> pd.DataFrame:
     sd = np.sqrt(((loadings @ marginal.disturbance) * loadings).sum(-1, keepdims=True))
     directions = loadings / np.where(sd > 0, sd, 1)
 
+    tests_slope, discrete = solution.spec.preset.slope is not None, ~solution.table.family.has_variance
+
     def scorer(slopes: list[Slopes], _: Array | None) -> Iterator[tuple[slice, int, Matrix]]:
-        grid = slopes[0].rows.grid
+        grid = slopes[0].batch.grid
         scores = np.zeros((2, *grid.values.shape))
         for each in slopes:
             # θ along the direction that the item measures, standardised in the block.
-            centred = each.theta[:, :factors] - marginal.means[each.member, :, None]
-            t = np.array([grid.product(directions[each.member].T, theta) for theta in centred])
-            scores[0] += each.mean(each.by_mean * (t * t - 1))
-            scores[1] += each.mean((each.by_mean if solution.spec.rasch else each.by_spread) * t)
+            centred = each.theta[:, :factors] - marginal.means[each.block, :, None]
+            t = np.array([grid.product(directions[each.block].T, theta) for theta in centred])
+            scores[0] += each.by_square(directions[each.block].T, t)
+            scores[1] += each.mean((each.by_mean if tests_slope else each.by_spread) * t)
         matrices = [grid.matrix(kind) for kind in scores]
         yield slice(None), 0, np.vstack(matrices) if grid.values.ndim > 1 else sparse.vstack(matrices, format="csr")
 
     tests = score_tests(solution, scorer, len(coding.items), 2)
-    statistic, df, pvalue = tests.chi_square(coding.binary)
-    parts = tests.z(coding.binary)
+    statistic, df, pvalue = tests.chi_square(discrete)
+    parts = tests.z(discrete)
     # Both are given in the user's direction, and against θ itself where the item runs against it.
     along = np.where(np.take_along_axis(loadings[0], main_factors(loadings)[:, None], 1)[:, 0] < 0, -1, 1)
     columns = {
@@ -54,7 +56,7 @@ def item_fit(solution: Solution) -> pd.DataFrame:
         "df": df,
         "pvalue": pvalue,
         "curve": parts[:, 0] * coding.sign,
-        **({"slope": parts[:, 1]} if solution.spec.rasch else {"fan": parts[:, 1] * along}),
+        **({"slope": parts[:, 1]} if tests_slope else {"fan": parts[:, 1] * along}),
     }
     return pd.DataFrame(columns | _descriptions(solution), coding.index)
 
@@ -72,14 +74,18 @@ def _descriptions(solution: Solution) -> dict[str, Array]:
         private_stream("item residuals"),
         np.zeros((10, len(coding.items))),
     )
-    for batch in scored_batches(ScoringModel.of(solution), responses, covariates=True):
-        grid, seen = batch.coded, ~np.isnan(batch.coded.values)
-        x, y, e = coding.moved_inside(grid), fitted_and_standardized(batch)[0], leave_one_out(batch, rng)
+    for scored in scored_batches(ScoringModel.of(solution), responses, covariates=True):
+        grid, seen = scored.coded, ~np.isnan(scored.coded.values)
+        x, y, e = (
+            scored.family.coding.moved_inside(grid),
+            fitted_and_standardized(scored)[0],
+            leave_one_out(scored, rng),
+        )
         if not grid.complete:
             x, y, e = (np.where(seen, values, 0.0) for values in (x, y, e))
         square = e * e
         terms = (seen * 1.0, x, y, x * x, y * y, x * y, e, square, square * e, square * square)
-        sums += [grid.matrix(term) @ weights[batch.persons] for term in terms]
+        sums += [grid.matrix(term) @ weights[scored.persons] for term in terms]
     with np.errstate(divide="ignore", invalid="ignore"):
         x, y, xx, yy, xy, m1, m2, m3, m4 = sums[1:] / sums[0]
         variance = m2 - m1**2
@@ -103,14 +109,14 @@ def item_bands(solution: Solution, bands: int) -> pd.DataFrame:
     theta, weights, main = theta[:, 0], responses.persons.row_weights(), main_factors(model.marginal.loadings)
     cuts = np.quantile(theta[:, responses.persons.counted], np.arange(1, bands) / bands, axis=1).T
     band, sums = np.array(list(map(np.searchsorted, cuts, theta))), np.zeros((5, len(main) * bands))
-    for batch in scored_batches(model, responses, covariates=True):
-        grid, own = batch.coded, theta[:, batch.persons]
-        shares = block[0, batch.persons] == np.array(batch.members)[:, None]
-        expected = at_responses(grid, expected_scores(batch, np.array([own] * len(shares)), shares))
-        weight = grid.per_person(weights[batch.persons])
+    for scored in scored_batches(model, responses, covariates=True):
+        grid, own = scored.coded, theta[:, scored.persons]
+        shares = block[0, scored.persons] == np.array(scored.blocks)[:, None]
+        expected = at_responses(grid, expected_scores(scored, np.array([own] * len(shares)), shares))
+        weight = grid.per_person(weights[scored.persons])
         seen = ~np.isnan(grid.values) & (weight > 0)
         item, person = grid.per_item(np.arange(len(main))), grid.per_person(np.arange(grid.shape[1]))
-        cell = (item * bands + band[:, batch.persons][main[item], person])[seen]
+        cell = (item * bands + band[:, scored.persons][main[item], person])[seen]
         terms = seen, weight, weight * own[main[item], person], weight * model.coding.decode(grid), weight * expected
         sums += [np.bincount(cell, np.broadcast_to(term, seen.shape)[seen], sums.shape[1]) for term in terms]
     index = pd.MultiIndex.from_product([model.coding.index, pd.RangeIndex(1, bands + 1, name="band")])

@@ -14,7 +14,7 @@ from contirt.diagnostics.expected_information import LinearGroup, joined
 from contirt.diagnostics.pairs import Pairs, pair_tests
 from contirt.diagnostics.score_tests import ABSORBED, regress, score_tests
 from contirt.diagnostics.slopes import Slopes
-from contirt.estimation.solution import Solution
+from contirt.inference.solution import Solution
 
 # The most items for which the information is found exactly. Beyond them it is simulated.
 _MOST_COMPLETE, _MOST_INCOMPLETE = 400, 60
@@ -33,7 +33,7 @@ class _Candidates:
         layout = solution.table.layout
         predictors = np.delete(np.arange(layout.shapes["paths"][1]), layout.factors)
         pairs = Pairs.of(solution.responses.grid)
-        if solution.responses.coding.binary.all():
+        if not solution.table.family.has_variance.any():
             pairs = Pairs(pairs.first[:0], pairs.second[:0], pairs.items)
         if layout.factors == 1 and solution.table.acts.loadings.all():
             predictors = predictors[1:]
@@ -50,7 +50,7 @@ def modindices(solution: Solution) -> pd.DataFrame:
     """The table of `modindices()`: `lhs op rhs block mi epc`, largest first, without what would not be identified."""
     responses, candidates = solution.responses, _Candidates.of(solution)
     most = _MOST_COMPLETE if responses.is_complete else _MOST_INCOMPLETE
-    is_normal = responses.is_linear and not solution.likelihood.is_mixture
+    is_normal = responses.is_linear and not solution.table.is_mixture
     exact = responses.moments or (is_normal and candidates.pairs.items <= most)
     score, information = (_exact if exact else _simulated)(solution, candidates)
     table, is_left_out = _rows(solution, candidates)
@@ -62,7 +62,7 @@ def modindices(solution: Solution) -> pd.DataFrame:
 
 def _rows(solution: Solution, candidates: _Candidates) -> tuple[pd.DataFrame, Array]:
     """The candidates of every block, and which of them the model holds at zero and could take."""
-    table, layout, continuous = solution.table, solution.table.layout, ~solution.responses.coding.binary
+    table, layout, continuous = solution.table, solution.table.layout, solution.table.family.has_variance
     pairs, (item, predictor), (factor, other) = candidates.pairs, candidates.regressions, candidates.factor_pairs
     names = pd.Series([*table.items, *table.factors, "", *table.covariates], dtype=object).to_numpy()
     loads, after = predictor < layout.factors, layout.items
@@ -73,7 +73,7 @@ def _rows(solution: Solution, candidates: _Candidates) -> tuple[pd.DataFrame, Ar
     for block, answered in enumerate(table.answered):
         acts, usable = table.acts[block], answered & continuous
         covaries, acted_on = np.full((after, after), False), np.full((layout.shapes["paths"][1], after), False)
-        covaries[among[:, None], among], acted_on[: len(acts.coefs)] = acts.residual, acts.coefs[:, :after]
+        covaries[among[:, None], among], acted_on[: len(acts.coefs)] = acts.residual, acts.coefs
         left_out += [
             ~covaries[pairs.first, pairs.second] & usable[pairs.first] & usable[pairs.second],
             ~acted_on[predictor, item] & answered[item],
@@ -128,17 +128,17 @@ def _simulated(solution: Solution, candidates: _Candidates) -> tuple[Array, Arra
 
     def scorer(slopes: list[Slopes], _: Array | None) -> Iterator[tuple[Array | slice, int, Matrix]]:
         for each in slopes:
-            grid, start = each.rows.grid, each.member * count
+            grid, start = each.batch.grid, each.block * count
             values = each.by_mean / grid.per_item(each.sd)
             for predictor in candidates.predictors:
-                t = each.theta[:, predictor] if predictor < factors else each.rows.design[predictor - factors]
+                t = each.theta[:, predictor] if predictor < factors else each.batch.design[predictor - factors]
                 yield slice(None), start, grid.matrix(each.mean(values * grid.per_person(t)))
                 start += pairs.items
             if factors > 1:
-                weighted, (first, second) = each.block.weighted, candidates.factor_pairs
-                pull = weighted[:, : each.block.factors] @ each.theta
-                pull += weighted[:, each.block.factors :] @ each.rows.design
-                products = pull[:, first] * pull[:, second] - each.block.precision[first, second, None]
+                weighted, (first, second) = each.component.weighted, candidates.factor_pairs
+                pull = weighted[:, : each.component.factors] @ each.theta
+                pull += weighted[:, each.component.factors :] @ each.batch.design
+                products = pull[:, first] * pull[:, second] - each.component.precision[first, second, None]
                 yield slice(None), start, np.einsum("qcn,qn->cn", products, each.weights)
 
     parts = [pair_tests(solution, pairs, by_block=True)] if len(pairs) else []

@@ -13,7 +13,7 @@ from contirt.arrays import Array, Matrix, gram, spans
 from contirt.data.grid import DenseGrid, Grid, SparseGrid
 from contirt.diagnostics.score_tests import ScoreTests, score_tests
 from contirt.diagnostics.slopes import Slopes
-from contirt.estimation.solution import Solution
+from contirt.inference.solution import Solution
 
 _PAIR_VALUES = 2**21  # per span of persons
 # Past so many pairs × parameters the tests do not allow for the estimates, in which any one pair has little say.
@@ -86,18 +86,18 @@ def pair_tests(
     `watch` is shown each batch of the fitted persons, and their positions.
     """
     responses, blocks = solution.responses, len(solution.table.blocks) if by_block else 1
-    needs_expected = by_block or responses.coding.binary.any()
+    needs_expected = by_block or not solution.table.family.has_variance.all()
     variance, overlap = np.zeros((2, blocks, len(pairs)))
 
     def scorer(slopes: list[Slopes], persons: Array | None) -> Iterator[tuple[Array | slice, int, Matrix]]:
-        rows, grid = slopes[0].rows, slopes[0].rows.grid
+        weights, grid = slopes[0].batch.weights, slopes[0].batch.grid
         if persons is not None and watch is not None:
             watch(slopes, persons)
         for members in [[each] for each in slopes] if by_block else [slopes]:
-            block, unit = (members[0].member, grid.per_item(members[0].sd)) if by_block else (0, 1.0)
+            block, unit = (members[0].block, grid.per_item(members[0].sd)) if by_block else (0, 1.0)
             if persons is not None and needs_expected:
                 # With precision P, a normal score has the variance P_jj P_kk + P_jk².
-                root = grid.per_person(np.sqrt(rows.weights))
+                root = grid.per_person(np.sqrt(weights))
                 own, shared = sum(each.variances() for each in members) / unit**2 * root
                 seen = (own > 0) * root * grid.per_person(np.sqrt(sum(each.weights.sum(0) for each in members)))
                 variance[block] += (gram(grid.matrix(own)) + gram(grid.matrix(shared)))[pairs.first, pairs.second]

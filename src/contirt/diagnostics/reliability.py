@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array, diagonal
-from contirt.estimation.solution import Solution
-from contirt.likelihood.block import Block
-from contirt.likelihood.posterior import NormalPart
+from contirt.inference.solution import Solution
+from contirt.likelihood.component import Component
+from contirt.likelihood.gaussian import NormalPosterior
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.scores import scored_batches
 
@@ -36,16 +36,16 @@ def _sums(solution: Solution, model: ScoringModel) -> Iterator[tuple[int, Array]
     """A block, and for each factor the weighted sums of 1, the EAP, its square and its posterior variance."""
     responses, factors = solution.responses, len(model.factors)
     if responses.moments:
-        rows = solution.likelihood.batches[0].rows  # they stand in for persons, with `design` in place of 1
-        found = NormalPart(Block(model.marginal[0]), rows)
-        theta, weights = found.mean[:factors], rows.weights / rows.weights.sum()
+        made_up = solution.problem.batches.reduced[0]  # they stand in for persons, with `design` in place of 1
+        found = NormalPosterior(Component(model.marginal[0]), made_up)
+        theta, weights = found.mean[:factors], made_up.weights / made_up.weights.sum()
         error = np.diag(found.cov[..., 0])[:factors]
-        yield 0, np.array([np.ones(factors), theta * rows.design[0] @ weights, theta**2 @ weights, error])
+        yield 0, np.array([np.ones(factors), theta * made_up.design[0] @ weights, theta**2 @ weights, error])
         return
     weights = responses.persons.row_weights()
-    for batch in scored_batches(model, responses):
-        for block, share, theta, variance in zip(batch.members, batch.shares, *batch.estimates("eap"), strict=True):
+    for scored in scored_batches(model, responses):
+        for block, share, theta, variance in zip(scored.blocks, scored.shares, *scored.estimates("eap"), strict=True):
             yield (
                 block,
-                np.array(np.broadcast_arrays(1.0, theta, theta**2, variance)) @ (share * weights[batch.persons]),
+                np.array(np.broadcast_arrays(1.0, theta, theta**2, variance)) @ (share * weights[scored.persons]),
             )

@@ -7,13 +7,13 @@ from numbers import Real
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from contirt.arrays import Array, private_stream
 from contirt.data.grid import DenseGrid, Grid, SparseGrid
 from contirt.data.responses import Responses
 from contirt.diagnostics.predictive import leave_one_out
 from contirt.errors import ModelError, require_choice, shown
+from contirt.families import Given
 from contirt.scoring.curves import Curves
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.scores import Scored, scored_batches
@@ -21,28 +21,24 @@ from contirt.scoring.scores import Scored, scored_batches
 KINDS = ("standardized", "leave_one_out", "raw")
 
 
-def _predictors(batch: Scored) -> Array:
+def _predictors(scored: Scored) -> Array:
     """(members, predictors, persons): the EAP θ within each block, and the design."""
-    size = batch.parameters.layout.shapes["coefs"][0]
-    return np.array([np.vstack([theta, batch.rows.design])[:size] for theta in batch.estimates("eap")[0]])
+    size = scored.parameters.layout.shapes["coefs"][0]
+    return np.array([np.vstack([theta, scored.batch.design])[:size] for theta in scored.estimates("eap")[0]])
 
 
-def expected_scores(batch: Scored, theta: Array, shares: Array) -> Array:
+def expected_scores(scored: Scored, theta: Array, shares: Array) -> Array:
     """(items, persons), from each of the batch's blocks at its (factors, persons) θ, averaged by `shares`."""
-    model, factors = batch.model, len(batch.model.factors)
-    total = np.zeros((len(model.coding.items), batch.rows.count))
-    for member, share, within in zip(batch.members, shares, theta, strict=True):
-        parameters = batch.parameters[member]
-        curves = Curves(model.coding, parameters, within.T)
-        if parameters.layout.direct:
-            direct = batch.rows.design[1:].T @ parameters.coefs[factors + 1 :, : len(total)]
-            curves.pull, curves.mean = curves.pull + direct, curves.mean + direct
+    model = scored.model
+    total = np.zeros((len(model.coding.items), scored.batch.count))
+    for member, share, within in zip(scored.blocks, shares, theta, strict=True):
+        curves = Curves(scored.family, scored.parameters[member], within.T, scored.batch.design[1:].T)
         total += np.where(model.available[member], curves.expected(), np.nan).T * share
     return total
 
 
-def _predicted(batch: Scored) -> Array:
-    return expected_scores(batch, batch.estimates("eap")[0], batch.shares)
+def _predicted(scored: Scored) -> Array:
+    return expected_scores(scored, scored.estimates("eap")[0], scored.shares)
 
 
 def at_responses(grid: Grid, table: Array) -> Array:
@@ -53,33 +49,30 @@ def at_responses(grid: Grid, table: Array) -> Array:
 def predict(model: ScoringModel, responses: Responses) -> pd.DataFrame:
     """The table of `predict()`."""
     table = np.full(responses.grid.shape, np.nan)
-    for batch in scored_batches(model, responses, covariates=True):
-        table[:, batch.persons] = _predicted(batch)
+    for scored in scored_batches(model, responses, covariates=True):
+        table[:, scored.persons] = _predicted(scored)
     return pd.DataFrame(table.T, responses.persons.index, model.coding.index, copy=False)
 
 
-def fitted_and_standardized(batch: Scored) -> tuple[Array, Array]:
+def fitted_and_standardized(scored: Scored) -> tuple[Array, Array]:
     """As coded: each response's mean at the EAP θ (a logit, or a binary item's chance), and its residual in SDs."""
-    coding, grid = batch.model.coding, batch.coded
-    observed = coding.moved_inside(grid)
-    fitted, standardized = np.zeros((2, *observed.shape))
-    for member, share, t in zip(batch.members, grid.per_person(batch.shares), _predictors(batch), strict=True):
-        parameters = batch.parameters[member]
-        mean = grid.product(parameters.coefs[:, : grid.shape[0]], t)
-        sd = grid.per_item(np.sqrt(parameters.variances))
-        if coding.binary.any():
-            binary = grid.per_item(coding.binary)
-            mean, sd = np.where(binary, expit(mean), mean), np.where(binary, 0.5 / np.cosh(mean / 2), sd)
+    grid = scored.coded
+    fitted, standardized = np.zeros((2, *grid.values.shape))
+    for member, share, t in zip(scored.blocks, grid.per_person(scored.shares), _predictors(scored), strict=True):
+        parameters = scored.parameters[member]
+        eta, item = grid.product(parameters.coefs, t), grid.per_item(np.arange(grid.shape[0]))
+        given = Given(item, eta, eta, grid.per_item(parameters.psi), grid.per_item(parameters.extras))
+        mean, residual = scored.family.residual(given, grid.values)
         fitted += share * mean
-        standardized += share * (observed - mean) / sd
+        standardized += share * residual
     return fitted, standardized
 
 
-def _residuals(batch: Scored, kind: str, rng: np.random.Generator | None) -> Array:
-    grid, coding = batch.coded, batch.model.coding
+def _residuals(scored: Scored, kind: str, rng: np.random.Generator | None) -> Array:
+    grid, coding = scored.coded, scored.model.coding
     if kind == "raw":
-        return coding.decode(grid) - at_responses(grid, _predicted(batch))
-    found = leave_one_out(batch, rng) if kind == "leave_one_out" else fitted_and_standardized(batch)[1]
+        return coding.decode(grid) - at_responses(grid, _predicted(scored))
+    found = leave_one_out(scored, rng) if kind == "leave_one_out" else fitted_and_standardized(scored)[1]
     return found * grid.per_item(coding.sign)
 
 
@@ -89,8 +82,10 @@ def residual_grid(model: ScoringModel, responses: Responses, kind: str, *, draw:
     grid, rng = responses.grid, private_stream("residuals") if draw else None
     values = np.full(grid.values.shape, np.nan)
     slots = None if isinstance(grid, DenseGrid) else grid.with_values(np.arange(len(values)))
-    for batch in scored_batches(model, responses, covariates=True):
-        values[..., batch.persons if slots is None else slots.take(batch.persons).values] = _residuals(batch, kind, rng)
+    for scored in scored_batches(model, responses, covariates=True):
+        values[..., scored.persons if slots is None else slots.take(scored.persons).values] = _residuals(
+            scored, kind, rng
+        )
     return grid.with_values(values)
 
 
@@ -118,8 +113,8 @@ def outliers(model: ScoringModel, responses: Responses, threshold: float) -> pd.
         is_own, raw = rows.item == item[rows.person], model.coding.decode(rows)
         response, rest = raw[is_own], rows.entries(~is_own)
         without = Responses(model.coding, rest, replace(responses.persons, weights=None).take(person))
-        for batch in scored_batches(model, without, covariates=True):
-            expected[batch.persons] = _predicted(batch)[item[batch.persons], np.arange(batch.rows.count)]
+        for scored in scored_batches(model, without, covariates=True):
+            expected[scored.persons] = _predicted(scored)[item[scored.persons], np.arange(scored.batch.count)]
         # The logit and its inverse leave noise in the last digits.
         response, scores = ([float(f"{value:.12g}") for value in part] for part in (response, raw[~is_own]))
         names = [model.coding.items[position] for position in rest.item]

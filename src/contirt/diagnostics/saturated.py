@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import block_diag, solve_triangular
 
 from contirt.arrays import Array, Matrix, gram, outer, spans
 from contirt.data.grid import Grid
 from contirt.data.responses import Responses
 
 MOST_INCOMPLETE_ITEMS = 150  # each step of EM inverts a matrix per missing pattern
-MOST_SCALED_INCOMPLETE_ITEMS = 100  # the saturated information has items⁴/4 entries
+MOST_SCALED_ITEMS = 100  # the saturated information has items⁴/4 entries
 _LOG_2PI = np.log(2 * np.pi)
 _EM_CYCLES = 500
 
@@ -50,6 +51,16 @@ class Sample:
         return np.einsum("rn,rn->r", totals, totals)
 
 
+class Sampling(NamedTuple):
+    """Matrices over a group's means and the lower triangle of its covariances."""
+
+    information: Array
+    products: Array  # of the scores
+    complete: Array  # the information that complete logits would have
+    ratio: Array  # information⁻¹ · complete
+    solved: Array  # information⁻¹ · products
+
+
 @dataclass(frozen=True, eq=False)
 class Saturated:
     """One group's unrestricted moments of (covariates, items). Log-likelihoods are conditional on the covariates."""
@@ -62,26 +73,51 @@ class Saturated:
     baseline_llf: float
     sample: Sample | None
 
+    def _residuals(self) -> tuple[Sample, Array]:
+        assert self.sample is not None
+        residuals = self.sample.values()
+        residuals -= self.mean[:, None]
+        return self.sample, residuals
+
+    @cached_property
+    def covariate_trace(self) -> float:
+        """The covariates' part in a trace, which no test of the items counts."""
+        assert self.sample is not None
+        given = len(self.sample.covariates)
+        residuals = self.sample.covariates - self.mean[:given, None]
+        return _complete_trace(self.sample, residuals, self.cov[:given, :given]) if given else 0.0
+
+    @cached_property
+    def sampling(self) -> Sampling:
+        """For incomplete logits."""
+        information, products = _incomplete_information(*self._residuals(), self.cov)
+        (row, column), precision = np.tril_indices(len(self.cov)), np.linalg.inv(self.cov)
+        spread = precision[row[:, None], row] * precision[column[:, None], column]
+        spread += precision[row[:, None], column] * precision[column[:, None], row]
+        complete = self.count * block_diag(precision, spread * outer(np.where(row == column, 0.5, 1.0)))
+        return Sampling(
+            information,
+            products,
+            complete,
+            *np.hsplit(np.linalg.solve(information, np.hstack([complete, products])), 2),
+        )
+
     @cached_property
     def traces(self) -> tuple[float, float]:
         """tr(information⁻¹ · score products) of this model and of the baseline, which scale their tests."""
-        sample = self.sample
-        assert sample is not None
-        residuals, given = sample.values(), len(sample.covariates)
-        residuals -= self.mean[:, None]
-        baseline = 0.0
+        sample, residuals = self._residuals()
+        baseline, given = 0.0, len(sample.covariates)
         for row in residuals[given:]:
             seen = ~np.isnan(row)
             total, row = sample.weights @ seen, np.where(seen, row, 0.0)
             row -= seen * (row @ sample.weights / total)
             row /= np.sqrt(row**2 @ sample.weights / total)
             baseline += sample.squared(np.array([row, row**2 - seen])) @ [1, 0.5] / total
-        covariates = _complete_trace(sample, residuals[:given], self.cov[:given, :given]) if given else 0.0
         if not np.isnan(residuals.sum()):
-            return _complete_trace(sample, residuals, self.cov) - covariates, baseline
-        if len(self.items) > MOST_SCALED_INCOMPLETE_ITEMS:
+            return _complete_trace(sample, residuals, self.cov) - self.covariate_trace, baseline
+        if len(self.items) > MOST_SCALED_ITEMS:
             return np.nan, baseline
-        return _incomplete_trace(sample, residuals, self.cov) - covariates, baseline
+        return float(np.trace(self.sampling.solved)) - self.covariate_trace, baseline
 
 
 _KNOWN: WeakKeyDictionary[Responses, list[Saturated] | str] = WeakKeyDictionary()
@@ -103,18 +139,29 @@ def _normal_llf(count: Array | float, logdet: Array | float, size: int) -> float
     return float(np.sum(-0.5 * count * (logdet + size * (1 + _LOG_2PI))))
 
 
-def _logdet(cov: Array) -> float:
+def log_determinant(cov: Array) -> float:
+    """Of a covariance matrix that was estimated, and so must not be singular."""
     values = np.linalg.eigvalsh(cov / outer(np.sqrt(np.diag(cov)))) if np.diag(cov).all() else np.zeros(1)
     if values.min(initial=1) < 1e-9:
         raise NoSaturatedModel("there are too few persons to estimate every covariance, or other items determine one")
     return float(np.log(values).sum() + np.log(np.diag(cov)).sum())
 
 
+def require_pairs(grid: Grid) -> None:
+    """Refuse a group in which no one answered both of some two items."""
+    items = np.flatnonzero(grid.item_counts)
+    if not grid.complete and (
+        grid.person_counts @ (grid.person_counts - 1) < len(items) * (len(items) - 1)
+        or not gram(grid.matrix(1.0 * ~np.isnan(grid.values)))[np.ix_(items, items)].all()
+    ):
+        raise NoSaturatedModel("some pairs of items were never answered together")
+
+
 def _saturated(responses: Responses, group: int) -> Saturated:
     items = np.flatnonzero(responses.item_counts[group])
     if moments := responses.moments:
         llf, baseline = (
-            _normal_llf(moments.n, _logdet(moments.cov), len(items)),
+            _normal_llf(moments.n, log_determinant(moments.cov), len(items)),
             _normal_llf(moments.n, np.log(np.diag(moments.cov)), 1),
         )
         return Saturated(items, moments.n, moments.mean, moments.cov, llf, baseline, None)
@@ -122,16 +169,12 @@ def _saturated(responses: Responses, group: int) -> Saturated:
     count, given = grid.shape[1], len(persons.covariates)
     complete = (grid.item_counts[items] == count).all()
     if not complete:
-        seen = grid.matrix(1.0 * ~np.isnan(grid.values))
-        if (grid.person_counts @ (grid.person_counts - 1) < len(items) * (len(items) - 1)) or not gram(seen)[
-            np.ix_(items, items)
-        ].all():
-            raise NoSaturatedModel("some pairs of items were never answered together")
+        require_pairs(grid)
         if len(items) > MOST_INCOMPLETE_ITEMS:
             raise NoSaturatedModel(f"responses are missing and there are more than {MOST_INCOMPLETE_ITEMS} items")
     weights = persons.row_weights()[members]
     clusters = None if persons.cluster is None else persons.cluster_sums()[members]
-    sample = Sample(grid, responses.coding.limit, items, persons.covariates[:, members], weights, clusters)
+    sample = Sample(grid, responses.codings[group].limit, items, persons.covariates[:, members], weights, clusters)
 
     values = sample.values()
     seen = None if complete else ~np.isnan(values)
@@ -145,12 +188,12 @@ def _saturated(responses: Responses, group: int) -> Saturated:
     cov = gram(values if persons.weights is None else values * np.sqrt(weights)) / outer(np.sqrt(totals))
     baseline = _normal_llf(totals[given:], np.log(np.diag(cov)[given:] + 1e-300), 1)
     if seen is None:
-        llf = _normal_llf(count, _logdet(cov), len(cov))
+        llf = _normal_llf(count, log_determinant(cov), len(cov))
     else:
         shift, cov, llf = _em(values, _Patterns(seen), weights, cov)
         mean = mean + shift
     return Saturated(
-        items, count, mean, cov, llf - _normal_llf(count, _logdet(cov[:given, :given]), given), baseline, sample
+        items, count, mean, cov, llf - _normal_llf(count, log_determinant(cov[:given, :given]), given), baseline, sample
     )
 
 
@@ -184,12 +227,12 @@ class _Patterns:
 
 
 def _em(values: Array, patterns: _Patterns, weights: Array, cov: Array) -> tuple[Array, Array, float]:
-    """The saturated estimates under missing data, by EM with squared extrapolation (Varadhan and Roland 2008)."""
+    """The saturated estimates under missing data, and their log-likelihood."""
     size, total, sd = len(cov), weights.sum(), np.sqrt(np.diag(cov))
 
     def step(state: Array, with_llf: bool = False) -> tuple[Array, float]:
         mean, cov = state[0], state[1:]
-        logdet, precision, residuals = total * _logdet(cov), np.linalg.inv(cov), values - mean[:, None]
+        logdet, precision, residuals = total * log_determinant(cov), np.linalg.inv(cov), values - mean[:, None]
         unknown = np.zeros(size * size)
         for persons, pattern, gaps, gap_cov in patterns.fill(residuals, precision):
             shares = np.bincount(pattern, weights[persons])
@@ -203,17 +246,39 @@ def _em(values: Array, patterns: _Patterns, weights: Array, cov: Array) -> tuple
         llf = -0.5 * (logdet + np.vdot(precision, products) + _LOG_2PI * (patterns.seen @ weights).sum())
         return np.vstack([mean + shift, (products + unknown.reshape(size, size)) / total - outer(shift)]), llf
 
-    state, unit = np.vstack([np.zeros(size), cov]), np.vstack([sd, outer(sd)])
-    for _ in range(_EM_CYCLES):
-        first = step(state)[0]
-        if abs((first - state) / unit).max() < 1e-8:
-            return first[0], first[1:], step(first, True)[1]
-        second = step(first)[0]
+    unit = np.vstack([sd, outer(sd)])
+    state, settled = extrapolated_em(
+        lambda state, nothing: (step(state * unit)[0] / unit, nothing),
+        np.vstack([0 * sd, cov]) / unit,
+        np.empty(0),
+        1e-8,
+        _EM_CYCLES,
+    )
+    if not settled:
+        raise NoSaturatedModel("too few persons answered some items together to estimate every covariance")
+    return state[0] * sd, (state * unit)[1:], step(state * unit, True)[1]
+
+
+def extrapolated_em(
+    step: Callable[[Array, Array], tuple[Array, Array]], state: Array, beside: Array, tolerance: float, cycles: int
+) -> tuple[Array, bool]:
+    """EM with squared extrapolation (Varadhan and Roland 2008), and whether it settled.
+
+    `state` is a mean above a covariance matrix, in standard units. `beside` is whatever else a step updates.
+    """
+    for _ in range(cycles):
+        first, near = step(state, beside)
+        if abs(first - state).max() < tolerance:
+            return first, True
+        second, far = step(first, near)
         change, bend = first - state, second - 2 * first + state
-        length = np.clip(np.linalg.norm(change / unit) / (np.linalg.norm(bend / unit) + 1e-300), 1, 30)
+        length = np.clip(np.linalg.norm(change) / (np.linalg.norm(bend) + 1e-300), 1, 30)
         jump = state + 2 * length * change + length**2 * bend
-        state = step(jump)[0] if np.linalg.eigvalsh(jump[1:] - 0.5 * second[1:])[0] > 0 else second
-    raise NoSaturatedModel("too few persons answered some items together to estimate every covariance")
+        if np.linalg.eigvalsh(jump[1:] - 0.5 * second[1:])[0] > 0:
+            state, beside = step(jump, beside + 2 * length * (near - beside) + length**2 * (far - 2 * near + beside))
+        else:
+            state, beside = second, far
+    return state, False
 
 
 def _complete_trace(sample: Sample, residuals: Array, cov: Array) -> float:
@@ -231,8 +296,8 @@ def _complete_trace(sample: Sample, residuals: Array, cov: Array) -> float:
     return float(total / sample.weights.sum())
 
 
-def _incomplete_trace(sample: Sample, residuals: Array, cov: Array) -> float:
-    """From each person's precision P over what they answered, and u = P · residuals."""
+def _incomplete_information(sample: Sample, residuals: Array, cov: Array) -> tuple[Array, Array]:
+    """And the score products, from each person's precision P over what they answered, and u = P · residuals."""
     size, precision = len(cov), np.linalg.inv(cov)
     row, column = np.tril_indices(size)
     pairs, half = len(row), np.where(row == column, 0.5, 1.0)
@@ -254,4 +319,4 @@ def _incomplete_trace(sample: Sample, residuals: Array, cov: Array) -> float:
     orders = (row, column), (column, row)
     spread = sum(by_spread[pair[a[:, None], c], pair[b[:, None], d]] for a, b in orders for c, d in orders)
     information = np.block([[sums[pair, 0], mixed], [mixed.T, spread * outer(half)]])
-    return float(np.trace(np.linalg.solve(information, products if sample.clusters is None else gram(products))))
+    return information, products if sample.clusters is None else gram(products)

@@ -8,7 +8,7 @@ itself would understate that variance when tails are heavy.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,9 +20,11 @@ from contirt.data.grid import DenseGrid
 from contirt.data.responses import Responses
 from contirt.diagnostics.slopes import Slopes
 from contirt.diagnostics.twin import simulated_twin
-from contirt.estimation.solution import Solution
-from contirt.likelihood.information import scale_persons
-from contirt.likelihood.objective import Likelihood
+from contirt.inference.solution import Solution
+from contirt.likelihood.objective import Objective
+from contirt.likelihood.passes import Pass
+from contirt.likelihood.problem import Problem
+from contirt.likelihood.scores import scale_persons
 
 # From a batch under each of its blocks, and its persons' positions (None if they are simulated), pieces of the new
 # scores: some of the persons, the first row that the piece fills, and (rows, persons). Only the tests of one kind
@@ -135,21 +137,24 @@ def _row_products(left: Matrix, right: Matrix) -> Array:
     return left.multiply(right).sum(1)
 
 
+def exact_passes(solution: Solution, responses: Responses) -> tuple[Objective, Iterator[Pass]]:
+    """These persons at the estimates, by the default integration: a coarse rule, such as Laplace's, biases scores."""
+    problem = Problem.of(responses, solution.table, like=solution.problem)
+    return problem.objective, problem.passes(solution.x, solution.sites if responses is solution.responses else None)
+
+
 def _gather(solution: Solution, responses: Responses, scorer: Scorer, sums: _Sums) -> _Sums:
     """One pass over the fitted persons, or over simulated ones, whose weights count persons."""
-    is_data, likelihood = responses is solution.responses, solution.likelihood
-    if not is_data or likelihood.points is not None:  # a coarse rule, such as Laplace's, would bias the scores
-        likelihood = Likelihood(responses, solution.table)
-        likelihood.refine(solution.x)
+    is_data, (objective, passes) = responses is solution.responses, exact_passes(solution, responses)
     clusters = None if responses.persons.cluster is None else _Clusters(responses, sums)
-    for found in likelihood.person_passes(solution.x):
-        rows, persons = found.batch.rows, found.batch.persons
+    for found in passes:
+        batch, persons = found.batch, found.batch.persons
         assert persons is not None
-        weights = None if responses.persons.weights is None else rows.weights if is_data else np.sqrt(rows.weights)
+        weights = None if responses.persons.weights is None else batch.weights if is_data else np.sqrt(batch.weights)
         old, used = None, np.arange(0)
         if sums.size:
-            positions, old = likelihood.pass_scores(found)
-            old = likelihood.spread(old if weights is None else scale_persons(old, weights), positions)
+            positions, old = objective.scores(found)
+            old = objective.spread(old if weights is None else scale_persons(old, weights), positions)
             old = old if isinstance(old, np.ndarray) else old.tocsc()
             sums.gradient += old.sum(1)
             if clusters is None:
@@ -158,10 +163,7 @@ def _gather(solution: Solution, responses: Responses, scorer: Scorer, sums: _Sum
                 sums.products[np.ix_(used, used)] += gram(old)
             else:
                 clusters.add(persons, len(sums.total), old)
-        shares = [1.0] if found.shares is None else found.shares
-        parts = zip(found.members, found.blocks, found.posteriors, shares, strict=True)
-        slopes = [Slopes(member, block, rows, posterior, share) for member, block, posterior, share in parts]
-        for chosen, start, new in scorer(slopes, persons if is_data else None):
+        for chosen, start, new in scorer(Slopes.of(found), persons if is_data else None):
             new = new if weights is None else scale_persons(new, weights[chosen])
             sums.total[start : start + new.shape[0]] += new @ np.ones(new.shape[1])
             if clusters is None:

@@ -1,96 +1,88 @@
-"""Derivatives of each response's log-probability at the nodes of its person's posterior.
+"""Derivatives of each response's log-probability at points of its person's posterior.
 
 The score of any parameter that the model leaves out is a posterior mean of products of these (Fisher's identity).
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 
-from contirt.arrays import Array, cholesky
-from contirt.diagnostics.predictive import normal_errors, places
-from contirt.likelihood.block import Block
-from contirt.likelihood.posterior import Posterior
-from contirt.likelihood.rows import Rows
+from contirt.arrays import Array
+from contirt.likelihood.gaussian import ThetaPosterior, normal_errors, predictor_cov
+from contirt.likelihood.passes import Pass
 
 
-@dataclass(frozen=True, eq=False)
 class Slopes:
-    """A batch of persons under one block. Nodes run along the first axis."""
+    """A batch of persons under one block. Points run along the first axis, and `weights` sum to `share`."""
 
-    member: int
-    block: Block
-    rows: Rows
-    posterior: Posterior
-    share: Array | float  # each person's probability of being in the block
+    def __init__(self, block: int, posterior: ThetaPosterior, share: Array) -> None:
+        self.block, self.posterior, self.share = block, posterior, share
+        self.component, self.batch = posterior.component, posterior.batch
+        self.theta, weights = posterior.points()
+        self.weights, self.sd = weights * share, np.sqrt(self.component.psi)
 
-    @cached_property
-    def theta(self) -> Array:
-        """(nodes, factors, persons). For a normal posterior, they are exact for polynomials up to the third degree."""
-        if self.posterior.nodes is not None:
-            return self.posterior.nodes.theta.transpose(2, 0, 1)
-        axes = cholesky(self.posterior.cov).swapaxes(0, 1) * np.sqrt(self.block.factors)
-        return self.posterior.mean + np.concatenate([axes, -axes])
-
-    @cached_property
-    def weights(self) -> Array:
-        """(nodes, persons), summing to `share`."""
-        if self.posterior.nodes is not None:
-            return self.posterior.nodes.weights.T * self.share
-        return np.full((len(self.theta), self.rows.count), 1 / len(self.theta)) * self.share
+    @classmethod
+    def of(cls, found: Pass) -> list[Slopes]:
+        """Under each block of a pass."""
+        return list(map(cls, found.blocks, found.posteriors, found.shares))
 
     @cached_property
     def _errors(self) -> Array:
-        errors = np.array([normal_errors(self.block, self.rows, theta) for theta in self.theta], order="C")
-        errors /= self.rows.grid.per_item(self.sd)
+        if not self.batch.has_logits:
+            return np.zeros((len(self.theta), *self.batch.grid.values.shape))
+        errors = np.array([normal_errors(self.component, self.batch, theta) for theta in self.theta], order="C")
+        errors /= self.batch.grid.per_item(self.sd)
         return errors
 
+    @cached_property
+    def _of_terms(self) -> list[tuple[Array, Array, Array, Array | None]]:
+        return list(self.posterior.term_slopes(self.theta))
+
+    def _with_terms(self, normal: Array, values: Iterable[Array], units: Array) -> Array:
+        for kind, (terms, each) in enumerate(zip(self.batch.terms, values, strict=True)):
+            normal = normal + self.batch.spread(kind, each * terms.grid.per_item(units))
+        return normal
+
     @property
-    def sd(self) -> Array:
-        """(items,): the unit of `by_mean`. It is 1 for a binary item."""
-        return np.sqrt(self.block.psi[: self.block.items])
+    def _seen(self) -> Array | float:
+        return 1.0 if self.batch.seen is None else self.batch.seen
 
     @cached_property
     def by_mean(self) -> Array:
-        """By the item's linear predictor, in residual SDs. For a normal logit it is the standardised residual."""
-        if self.posterior.nodes is None:
-            return self._errors
-        sd = self.sd[self.block.layout.item_of]
-        pairs = zip(self.rows.outcomes, self.posterior.nodes.links, strict=True)
-        return self._added(self._errors, [s.T * (o.scale(self.block) * o.grid.per_item(sd)) for o, (_, s) in pairs])
+        """By the item's η, in residual SDs. For a normal logit it is the standardised residual."""
+        return self._with_terms(self._errors, (each[0] for each in self._of_terms), self.sd)
 
     @cached_property
     def by_spread(self) -> Array:
         """By the log of the item's residual SD."""
-        normal = self._errors**2 - (1.0 if self.rows.seen is None else self.rows.seen)
-        if self.posterior.nodes is None:
-            return normal
-        pairs = zip(self.rows.outcomes, self.posterior.nodes.links, strict=True)
-        return self._added(normal, [-(u * s).T * (o.psi_rate(self.block) is not None) for o, (u, s) in pairs])
+        return self._with_terms(self._errors**2 - self._seen, (each[1] for each in self._of_terms), 2 * self.sd**2)
+
+    def by_square(self, directions: Array, t: Array) -> Array:
+        """The mean of `by_mean` × (t² - 1), for a `t` that moves with θ along (factors, items) `directions`."""
+        result, batch = self.mean(self.by_mean * (t * t - 1)), self.batch
+        for kind, (terms, (*_, excess)) in enumerate(zip(batch.terms, self._of_terms, strict=True)):
+            if excess is not None:
+                cov = self.posterior.cov[: len(directions)]
+                with_eta = predictor_cov(batch, directions, cov, self.component.loadings_of(terms))
+                result += (
+                    batch.spread(kind, excess)
+                    * with_eta**2
+                    * batch.grid.per_item(self.sd)
+                    * batch.grid.per_person(self.share)
+                )
+        return result
 
     def variances(self) -> Array:
         """Times `share`: the information about each response's mean, and the part lost by not knowing θ."""
-        known = np.ones(self._errors.shape) * (1.0 if self.rows.seen is None else self.rows.seen)
-        if self.posterior.nodes is not None:
-            sd = self.sd[self.block.layout.item_of]
-            pairs = zip(self.rows.outcomes, self.posterior.nodes.links, strict=True)
-            bends = [o.bend(u, s).T * (o.scale(self.block) * o.grid.per_item(sd)) ** 2 for o, (u, s) in pairs]
-            known = self._added(known, bends)
-        share = self.rows.grid.per_person(np.maximum(self.weights.sum(0), 1e-300))
+        known = np.ones(self._errors.shape) * self._seen
+        known = self._with_terms(known, (each[2] for each in self._of_terms), self.sd**2)
+        share = self.batch.grid.per_person(np.maximum(self.share, 1e-300))
         lost = self.mean((self.by_mean - self.mean(self.by_mean) / share) ** 2)
         return np.array([self.mean(known) - lost, lost])
 
-    def _added(self, normal: Array, others: list[Array]) -> Array:
-        total = normal.reshape(len(normal), -1).copy()
-        for outcomes, values in zip(self.rows.outcomes, others, strict=True):
-            place = places(self.block, self.rows.grid, outcomes)
-            for node, row in zip(total, values, strict=True):
-                node += np.bincount(place, row, len(node))
-        return total.reshape(normal.shape)
-
     def mean(self, values: Array) -> Array:
-        """The posterior mean of per-response values at the nodes, times `share`."""
-        return np.einsum("q...,q...->...", values, self.rows.grid.per_person(self.weights))
+        """The posterior mean of per-response values at the points, times `share`."""
+        return np.einsum("q...,q...->...", values, self.batch.grid.per_person(self.weights))

@@ -9,7 +9,7 @@ import numpy as np
 from contirt.arrays import private_stream
 from contirt.data.grid import DenseGrid
 from contirt.data.responses import Responses
-from contirt.estimation.solution import Solution
+from contirt.inference.solution import Solution
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.simulation import simulate_like
 
@@ -43,7 +43,4 @@ def simulated_twin(solution: Solution, size: int) -> Responses:
     twin = simulate_like(ScoringModel.of(solution), replace(copies, grid=listed), rng)
     if isinstance(responses.grid, DenseGrid):
         twin = replace(twin, grid=DenseGrid(twin.grid.table()))
-    if responses.coding.boundary == "censored":
-        return twin
-    # Only the censored model expects logits beyond the margin to be treated otherwise, so widen it out of the way.
-    return replace(twin, coding=replace(twin.coding, margin=twin.coding.margin * 1e-100))
+    return replace(twin, coding=twin.coding.for_draws())

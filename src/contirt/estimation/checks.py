@@ -7,13 +7,13 @@ from scipy import sparse
 
 from contirt.arrays import Array
 from contirt.data.grid import Grid
+from contirt.data.items import check_duplicates, check_items
 from contirt.data.responses import Responses
 from contirt.errors import DataError, ModelError, listed, shown
 from contirt.model.spec import Spec
 from contirt.model.table import ParameterTable
 
 FEWEST_PERSONS = 10
-FEWEST_RESPONSES = 5
 
 
 def check_sizes(responses: Responses) -> None:
@@ -42,30 +42,22 @@ def check_sizes(responses: Responses) -> None:
 
 
 def check_model(responses: Responses, spec: Spec, table: ParameterTable) -> None:
-    """Refuse a model that this data, or this treatment of its bounds, cannot support."""
+    """Refuse a model that this data cannot support."""
     layout, coding = table.layout, responses.coding
     if not table.size:
         raise ModelError("Every parameter is fixed, so there is nothing to estimate. Use ct.Calibration to score.")
-    if not responses.is_linear and (layout.correlated or (layout.factors > 1 and layout.class_terms)):
-        feature = "correlated residuals" if layout.correlated else "a mixture of several factors"
-        if coding.binary.any():
-            raise ModelError(f"Binary items cannot be combined with {feature}. Leave out one or the other.")
-        raise ModelError(
-            f"Many responses are on a bound, and the {coding.boundary} likelihood cannot be combined with {feature}. "
-            'Pass boundary="half_step" to move those responses half a step inside.'
-        )
-    if spec.quadrature_points is not None and spec.quadrature_points < (
-        least := (1, 5, 64)[min(layout.factors, 3) - 1]
-    ):
-        raise ModelError(f"With {layout.factors} factors, quadrature_points must be at least {least}. Raise it.")
+    factors = layout.factors + len(layout.correlated)
+    if spec.quadrature_points is not None and spec.quadrature_points < (least := (1, 5, 64)[min(factors, 3) - 1]):
+        counted = f"{factors} factors" + " and correlated residuals together" * bool(layout.correlated)
+        raise ModelError(f"With {counted}, quadrature_points must be at least {least}. Raise it, or leave it out.")
     if not responses.moments:
         _check_items(responses, table)
-        _check_duplicates(responses)
+        check_duplicates(responses)
         _check_links(responses, table)
         _check_covariates(responses, table)
     known = len(table.blocks) * (layout.items * (layout.items + 3) // 2 + layout.items * layout.covariates)
-    known -= len(table.blocks) * int(coding.binary.sum())  # their variances follow from their means
-    if table.size > known and not layout.class_terms and not layout.heaps:
+    known -= len(table.blocks) * int((~table.family.has_variance).sum())  # their variances follow from their means
+    if table.size > known and not layout.class_terms and not layout.extras:
         raise ModelError(
             f"The model is not identified: it has {table.size} free parameters, and {listed(coding.items)} give only "
             f"{known} means and covariances. A factor needs three items, or two with fixed={{'alpha': 1}}."
@@ -73,65 +65,8 @@ def check_model(responses: Responses, spec: Spec, table: ParameterTable) -> None
 
 
 def _check_items(responses: Responses, table: ParameterTable) -> None:
-    """Each item must vary among enough persons: in all, and in every group that has its own parameters for it."""
-    coding, groups, counts = responses.coding, responses.persons.roles.groups, responses.item_counts
-    least, greatest = np.clip([grid.extremes for grid in responses.group_grids], -coding.limit, coding.limit).swapaxes(
-        0, 1
-    )
-    inside = counts - responses.bound_counts.sum(1)
-
-    def has_any(cells: Array, psi: Array) -> Array:
-        return (cells.any(-2) | psi)[..., : table.layout.items]
-
-    estimated = has_any(table.free.coefs >= 0, table.free.psi >= 0).any(0) | ~table.available.all(0)
-    cases = [("", estimated, counts.sum(0), inside.sum(0), np.fmin.reduce(least), np.fmax.reduce(greatest))]
-    own = has_any(table.own.coefs, table.own.psi)
-    cases += [
-        (f" in group {shown(g)}", own[k], counts[k], inside[k], least[k], greatest[k]) for k, g in enumerate(groups)
-    ]
-    for where, needed, count, between, low, high in cases:
-        remedy = "Leave it out with items=" + (", or set its responses in that group to NaN." if where else ".")
-        if (few := np.flatnonzero(needed & (count < FEWEST_RESPONSES))).size:
-            raise DataError(
-                f"Item {shown(coding.items[few[0]])} has {count[few[0]]} responses{where}, and at least "
-                f"{FEWEST_RESPONSES} are needed. {remedy}"
-                + (f" The same holds for {listed(coding.items[k] for k in few[1:])}." if len(few) > 1 else "")
-            )
-        for item in np.flatnonzero(needed & ((high - low < 1e-9) | ((between == 0) & ~coding.binary))):
-            name = shown(coding.items[item])
-            if coding.binary[item]:
-                outcome = "passed" if low[item] != coding.reverse[item] else "failed"
-                raise DataError(f"Everyone{where} {outcome} item {name}, so its difficulty is infinite. {remedy}")
-            if high[item] - low[item] < 1e-9:
-                raise DataError(f"Item {name} is constant{where}, so it says nothing of θ. {remedy}")
-            raise DataError(
-                f"Every response to item {name}{where} is on a bound. "
-                "If it is right/wrong, code it 0/1 and list it in binary=."
-            )
-
-
-def _check_duplicates(responses: Responses) -> None:
-    """Two items are copies, or mirror images, if their standardised logits give one sum against random weights."""
-    coding = responses.coding
-    candidates = np.flatnonzero(~coding.binary)
-    for grid in (responses.grid.sample(20_000), responses.grid):
-        if len(candidates) < 2:
-            return
-        values = coding.moved_inside(grid)
-        with np.errstate(all="ignore"):
-            values = np.nan_to_num(values - grid.per_item(grid.by_item(np.nan_to_num(values)) / grid.item_counts))
-            marks = abs(grid.matrix(values) @ np.sin(np.arange(1.0, grid.shape[1] + 1) ** 2)) / np.sqrt(
-                grid.by_item(values**2)
-            )
-        order = candidates[np.argsort(np.nan_to_num(marks[candidates]), kind="stable")]
-        same = np.flatnonzero(np.diff(np.nan_to_num(marks[order])) < 1e-12)
-        candidates = np.union1d(order[same], order[same + 1])
-    for first, second in zip(order[same], order[same + 1], strict=True):
-        if marks[first] > 0 and grid.item_counts[first] == grid.item_counts[second] >= FEWEST_RESPONSES:
-            pair = listed(coding.items[k] for k in sorted((first, second)))
-            raise DataError(
-                f"Items {pair} are duplicates: one is a copy or mirror image of the other. Leave one out with items=."
-            )
+    estimated = (table.free.by_item >= 0).max((0, 1)) | ~table.available.min(0)
+    check_items(responses, estimated, table.own.by_item.max(1))
 
 
 def _check_links(responses: Responses, table: ParameterTable) -> None:

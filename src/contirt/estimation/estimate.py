@@ -12,11 +12,11 @@ from contirt.data.responses import Responses
 from contirt.errors import ModelError
 from contirt.estimation import multistart, semopy_engine
 from contirt.estimation.checks import check_model, check_sizes
-from contirt.estimation.native import TOLERANCE, maximise, newton
-from contirt.estimation.solution import Solution
+from contirt.estimation.optimiser import TOLERANCE, maximise, newton
 from contirt.estimation.starts import item_moments, start_values, variance_floor
 from contirt.estimation.verdict import DOUBTFUL, least_information, refuse_unidentified, refuse_unidentified_syntax
-from contirt.likelihood.objective import Likelihood
+from contirt.inference.solution import Solution
+from contirt.likelihood.problem import Problem
 from contirt.model.parameters import Parameters
 from contirt.model.scale import project
 from contirt.model.spec import Spec
@@ -39,9 +39,9 @@ def estimate(responses: Responses, spec: Spec, *, near: Solution | None = None, 
         solution = _via_centred_covariates(responses, spec, table, n_jobs)
     else:
         solution = _solve(responses, spec, table, near, n_jobs)
-    if not solution.likelihood.is_mixture and least_information(solution) < DOUBTFUL:
+    if not solution.table.is_mixture and least_information(solution) < DOUBTFUL:
         if solution.converged:
-            polished = newton(solution.likelihood, solution.x, solution.floor, TOLERANCE**2)
+            polished = newton(solution.problem.objective, solution.x, solution.floor, TOLERANCE**2, solution.sites)
             solution = replace(solution, x=polished.x, llf=polished.llf, information=polished.information)
         refuse_unidentified(solution)
         solution = replace(solution, converged=solution.converged and least_information(solution) > 0)
@@ -52,45 +52,47 @@ def estimate(responses: Responses, spec: Spec, *, near: Solution | None = None, 
 def _solve(
     responses: Responses, spec: Spec, table: ParameterTable, near: Solution | None, n_jobs: int | None
 ) -> Solution:
-    if near is not None and near.responses is responses and near.likelihood.serves(table, spec.quadrature_points):
-        likelihood = near.likelihood.for_table(table)
-    else:
-        likelihood = Likelihood(responses, table, spec.quadrature_points)
+    problem = Problem.of(responses, table, spec.quadrature_points, near.problem if near else None)
     obstacle = semopy_engine.obstacle(responses, table)
     if spec.engine == "semopy" and obstacle:
         raise ModelError(f'semopy cannot fit {obstacle} rightly. Use engine="auto" or "native".')
     if near is not None:
-        return _from_solution(likelihood, spec, near, near.parameters)
-    if likelihood.is_mixture:
-        return multistart.search(likelihood, spec, _one_class(responses, spec), n_jobs)
+        return _from_solution(problem, spec, near, near.parameters)
+    if table.is_mixture:
+        return multistart.search(problem, spec, _one_class(responses, spec), n_jobs)
 
-    moments = item_moments(likelihood)
-    x = start_values(likelihood, moments)
+    moments = item_moments(problem)
+    x = start_values(problem, moments)
     floor, engine = variance_floor(table, moments, x), "native"
     if spec.engine == "semopy" or (spec.engine == "auto" and not obstacle and semopy_engine.is_quick(table)):
-        found = semopy_engine.fit_with_semopy(likelihood, x, floor)
+        found = semopy_engine.fit_with_semopy(problem, x, floor)
         if found is None and spec.engine == "semopy":
             raise ModelError(
                 'The logits have a singular covariance matrix, which semopy cannot fit. Use engine="native".'
             )
         # semopy's own verdict is not to be trusted, so ours decides whether to go on from where it ended.
-        if found is not None and likelihood.evaluate(found).llf >= likelihood.evaluate(x).llf - 1e-6:
+        if found is not None and problem.objective.evaluate(found).llf >= problem.objective.evaluate(x).llf - 1e-6:
             x = found
         engine = "native" if found is None else "semopy"
-    optimum = maximise(likelihood, x, floor)
+    optimum = maximise(problem, x, floor)
     if not np.isfinite(optimum.llf):
         raise ModelError("The fixed values describe no distribution, as when a correlation exceeds 1. Change them.")
-    return Solution(likelihood, spec, floor=floor, engine=engine, **vars(optimum))
+    return Solution(problem, spec, floor=floor, engine=engine, **vars(optimum))
 
 
-def _from_solution(likelihood: Likelihood, spec: Spec, near: Solution, parameters: Parameters) -> Solution:
+def _from_solution(problem: Problem, spec: Spec, near: Solution, parameters: Parameters) -> Solution:
     """Climb from `parameters`, with the floors of `near`."""
-    table = likelihood.table
+    table = problem.table
     floors = np.append(near.floor, 0.0)[near.table.free.cells]
-    floors = np.where(near.table.free.cells < 0, 1e-4 * abs(near.parameters.cells), np.maximum(floors, 0))
+    floors = np.where(
+        near.table.free.cells < 0, 1e-4 * abs(np.nan_to_num(near.parameters.cells)), np.maximum(floors, 0)
+    )
     floor = np.where(table.is_variance, table.average(Parameters(table.layout, floors)), -np.inf)
-    optimum = maximise(likelihood, project(table, parameters), floor, like=parameters)
-    return Solution(likelihood, spec, floor=floor, engine="native", **vars(optimum))
+    is_alike = near.converged and not near.at_floor.any() and np.array_equal(table.free.cells, near.table.free.cells)
+    metric = near.inverse_information if is_alike and parameters is near.parameters else None
+    metric = metric if metric is not None and np.isfinite(metric).all() else None
+    optimum = maximise(problem, project(table, parameters), floor, like=parameters, metric=metric)
+    return Solution(problem, spec, floor=floor, engine="native", **vars(optimum))
 
 
 def _one_class(responses: Responses, spec: Spec) -> Solution:
@@ -122,5 +124,5 @@ def _via_centred_covariates(responses: Responses, spec: Spec, table: ParameterTa
         parameters.coefs[:, factors] -= means[0] @ parameters.coefs[:, factors + 1 :]
     if table.layout.class_terms:
         parameters.logits[:, 0] -= parameters.logits[:, 1:] @ means[1]
-    solution = _from_solution(Likelihood(responses, table, spec.quadrature_points), spec, near, parameters)
+    solution = _from_solution(Problem.of(responses, table, spec.quadrature_points), spec, near, parameters)
     return replace(solution, engine=near.engine, starts=near.starts)

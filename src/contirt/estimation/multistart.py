@@ -10,12 +10,13 @@ import numpy as np
 
 from contirt.arrays import Array, dense, diagonal
 from contirt.errors import ModelError
-from contirt.estimation.native import Optimum, climb, maximise
-from contirt.estimation.solution import Solution, Start
+from contirt.estimation.optimiser import Optimum, climb, maximise
 from contirt.estimation.verdict import DOUBTFUL, least_information
-from contirt.likelihood.block import Block
-from contirt.likelihood.objective import Likelihood
-from contirt.likelihood.posterior import NormalPart
+from contirt.inference.solution import Solution, Start
+from contirt.likelihood.component import Component
+from contirt.likelihood.gaussian import NormalPosterior
+from contirt.likelihood.objective import Objective
+from contirt.likelihood.problem import Problem
 from contirt.model.parameters import Parameters
 from contirt.model.scale import oriented, project
 from contirt.model.spec import Spec
@@ -27,9 +28,9 @@ _SEARCH_PERSONS = 10_000  # the short runs of a larger sample use about this man
 _SAME = 0.01  # log-likelihoods this close are one maximum
 
 
-def search(likelihood: Likelihood, spec: Spec, single: Solution, n_jobs: int | None) -> Solution:
+def search(problem: Problem, spec: Spec, single: Solution, n_jobs: int | None) -> Solution:
     """The best of `spec.starts` starts that split the one-class solution `single`."""
-    table, responses = likelihood.table, likelihood.responses
+    table, responses = problem.table, problem.responses
     rng = np.random.default_rng(spec.seed)
     copies = table.layout.filled(0.0, len(table.blocks))
     floors = table.layout.filled(-np.inf, len(table.blocks))
@@ -40,19 +41,23 @@ def search(likelihood: Likelihood, spec: Spec, single: Solution, n_jobs: int | N
     floors.cells[table.free.cells < 0] = 0.0
     origin, floor = table.average(copies), table.average(floors)
 
-    scout, scout_single = likelihood, single.likelihood
+    scout, scout_single = problem, single.problem
     if responses.nobs > 2 * _SEARCH_PERSONS and responses.item_counts.min() > responses.nobs / 5:
         sample = responses.take(rng.choice(np.flatnonzero(responses.persons.counted), _SEARCH_PERSONS, replace=False))
-        scout, scout_single = (Likelihood(sample, each, spec.quadrature_points) for each in (table, single.table))
+        scout, scout_single = (Problem.of(sample, each, spec.quadrature_points) for each in (table, single.table))
     kinds = list(islice(cycle(_KINDS), spec.starts))
     splits = _splits(scout_single, single.x, kinds, len(table.blocks), rng)
     runs = run_tasks(
-        _short_run, ((scout, origin, floor, split) for split in splits), spec.starts, n_jobs=n_jobs, label="starts"
+        _short_run,
+        ((scout.objective, origin, floor, split) for split in splits),
+        spec.starts,
+        n_jobs=n_jobs,
+        label="starts",
     )
     points, llfs = [x for x, _ in runs], np.array([llf for _, llf in runs])
-    if scout is not likelihood:
-        llfs = np.array([likelihood.evaluate(x).llf for x in points])
-    template = replace(single, likelihood=likelihood, spec=spec, floor=floor, engine="native")
+    if scout is not problem:
+        llfs = np.array([problem.objective.evaluate(x).llf for x in points])
+    template = replace(single, problem=problem, spec=spec, floor=floor, engine="native")
     statuses = ["collapsed" if is_collapsed(replace(template, x=x)) else "short" for x in points]
 
     # Follow up the most promising, and further ones in the place of those that collapse.
@@ -63,7 +68,7 @@ def search(likelihood: Likelihood, spec: Spec, single: Solution, n_jobs: int | N
         chosen, queue = queue[:wanted], queue[wanted:]
         runs = run_tasks(
             _long_run,
-            ((likelihood, points[start], floor) for start in chosen),
+            ((problem.objective, points[start], floor) for start in chosen),
             len(chosen),
             n_jobs=n_jobs,
             label="finishing",
@@ -92,7 +97,7 @@ def search(likelihood: Likelihood, spec: Spec, single: Solution, n_jobs: int | N
     )
 
 
-def _splits(single: Likelihood, x: Array, kinds: list[str], count: int, rng: np.random.Generator) -> Iterator[Array]:
+def _splits(single: Problem, x: Array, kinds: list[str], count: int, rng: np.random.Generator) -> Iterator[Array]:
     """For each kind of start, everyone's class: persons are sorted by how they pull on the one-class estimates."""
     table, rows = single.table, len(single.responses.persons.used)
     free, pulls = table.free[0], np.zeros((table.size + 1, rows), dtype=np.float32)
@@ -100,9 +105,9 @@ def _splits(single: Likelihood, x: Array, kinds: list[str], count: int, rng: np.
         pulls[positions[:, None], persons] = dense(scores)
     pulls /= np.sqrt((pulls**2).mean(1, keepdims=True)) + 1e-12
     np.clip(pulls, -3, 3, out=pulls)
-    level, block = np.zeros(rows), Block(table.expand(x)[0])
-    for batch in single.person_batches():
-        level[batch.persons] = NormalPart(block, batch.rows).mean[0]
+    level, component = np.zeros(rows), Component(table.expand(x)[0])
+    for batch in single.batches.of_persons():
+        level[batch.persons] = NormalPosterior(component, batch).mean[0]
     residuals, counted = pulls[free.intercepts], single.responses.persons.counted
 
     for place, kind in enumerate(kinds):
@@ -128,17 +133,17 @@ def _splits(single: Likelihood, x: Array, kinds: list[str], count: int, rng: np.
         yield np.searchsorted(np.quantile(key[counted], cuts), key)
 
 
-def _short_run(likelihood: Likelihood, origin: Array, floor: Array, split: Array) -> tuple[Array, float]:
-    count = len(likelihood.table.blocks)
+def _short_run(objective: Objective, origin: Array, floor: Array, split: Array) -> tuple[Array, float]:
+    count = len(objective.cells.free.cells)
     membership = 0.9 * np.eye(count)[:, split] + 0.1 / count  # softened, so that no class begins empty
-    x, _ = climb(likelihood, origin, floor, steps=2, tolerance=1e-6, membership=membership)
-    x, end = climb(likelihood, x, floor, steps=_SHORT_STEPS + 5 * (count - 2), tolerance=1e-7)
-    return x, end.llf
+    x = climb(replace(objective, membership=membership), origin, floor, steps=2, tolerance=1e-6).x
+    end = climb(objective, x, floor, steps=_SHORT_STEPS + 5 * (count - 2), tolerance=1e-7)
+    return end.x, float(end.llf)
 
 
-def _long_run(likelihood: Likelihood, x: Array, floor: Array) -> tuple[Array, float]:
-    x, end = climb(likelihood, x, floor, steps=300, tolerance=_SAME / 30 / likelihood.responses.nobs)
-    return x, end.llf
+def _long_run(objective: Objective, x: Array, floor: Array) -> tuple[Array, float]:
+    end = climb(objective, x, floor, steps=300, tolerance=_SAME / 30 / float(objective.total_weight))
+    return end.x, float(end.llf)
 
 
 def is_collapsed(solution: Solution) -> bool:
@@ -169,7 +174,7 @@ def reordered(solution: Solution, order: Array) -> Array:
 def _finish(template: Solution, x: Array) -> Solution:
     solution = replace(template, x=x)
     for _ in range(2):  # the last steps can change the order of two classes of nearly one size
-        found: Optimum = maximise(template.likelihood, by_falling_size(solution), template.floor)
+        found: Optimum = maximise(template.problem, by_falling_size(solution), template.floor)
         solution = replace(template, **vars(found))
         if (np.diff(solution.proportions()) <= 0).all():
             break

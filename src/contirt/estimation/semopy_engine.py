@@ -9,11 +9,11 @@ import numpy as np
 
 from contirt.arrays import Array, outer
 from contirt.data.responses import Responses
-from contirt.likelihood.objective import Likelihood
-from contirt.likelihood.rows import cross_products
+from contirt.likelihood.batch import cross_products
+from contirt.likelihood.problem import Problem
+from contirt.model.listing import Row, Variable, block_rows, idle_rows, variables
 from contirt.model.parameters import Parameters
 from contirt.model.semopy_access import semopy_session
-from contirt.model.statements import Row, Variable, block_rows, idle_rows, variables
 from contirt.model.table import ParameterTable
 
 # semopy's gradient costs a product of items × items matrices for each parameter, so past this it is slow.
@@ -28,7 +28,7 @@ def obstacle(responses: Responses, table: ParameterTable) -> str | None:
     obstacles = {
         "groups or classes": len(table.blocks) > 1,
         "missing responses": not responses.is_complete,
-        "censored, inflated or binary responses": not responses.is_linear,
+        "censored, rounded, inflated or binary responses": not responses.is_linear,
         "fixed or shared intercepts or means": (intercepts < 0).any()
         or (free.means >= 0).any()
         or np.isin(free.cells, intercepts).sum() > len(set(intercepts)),
@@ -45,7 +45,7 @@ def is_quick(table: ParameterTable) -> bool:
 
 def covariance_rows(table: ParameterTable, block: int) -> list[Row]:
     """The rows of a block that semopy's `Model` has, which leaves out the means."""
-    rows = block_rows(table, block, np.full(table.layout.items, False)) + idle_rows(table, block)
+    rows = block_rows(table, block) + idle_rows(table, block)
     return [row for row in rows if row.op in ("=~", "~", "~~") and row.lhs.kind != "class"]
 
 
@@ -79,11 +79,11 @@ def build_model(semopy: Any, text: str, starts: Mapping[str, float]) -> Any:
     return model
 
 
-def fit_with_semopy(likelihood: Likelihood, start: Array, floor: Array) -> Array | None:
+def fit_with_semopy(problem: Problem, start: Array, floor: Array) -> Array | None:
     """The estimates that semopy reaches from `start`, or None if the covariance matrix is singular."""
-    table = likelihood.table
+    table = problem.table
     layout, parameters = table.layout, table.expand(start)[0]
-    products = cross_products(batch.rows for batch in likelihood.batches)
+    products = cross_products(problem.batches.reduced)
     products /= products[0, 0]
     mean, cov = products[0, 1:], products[1:, 1:] - outer(products[0, 1:])
     sd = np.sqrt(np.diag(cov))
@@ -91,7 +91,7 @@ def fit_with_semopy(likelihood: Likelihood, start: Array, floor: Array) -> Array
         return None
     # semopy stops short on unscaled data. In units of about their residuals, items give its solver the identity
     # matrix that it takes for the Hessian at first. A label that ties items together needs them all on one scale.
-    sd[layout.covariates :] = np.sqrt(parameters.variances)
+    sd[layout.covariates :] = np.sqrt(parameters.psi)
     rows = covariance_rows(table, 0)
     cells = np.array([row.cell for row in rows])
     positions = table.free.cells[0, cells]
@@ -123,6 +123,6 @@ def fit_with_semopy(likelihood: Likelihood, start: Array, floor: Array) -> Array
     fitted: Parameters = table.expand(x)[0]
     count = layout.covariates
     x[table.free.intercepts[0]] += (
-        mean[count:] + likelihood.centre - fitted.implied(mean[:count], cov[:count, :count])[0][count:]
+        mean[count:] + problem.batches.centre - fitted.implied(mean[:count], cov[:count, :count])[0][count:]
     )
     return x

@@ -7,16 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from contirt.arrays import Array, diagonal, gram, outer
-from contirt.data.responses import Responses
 from contirt.errors import ModelError
-from contirt.likelihood.batches import summed_batches
-from contirt.likelihood.information import scale_persons
-from contirt.likelihood.objective import Likelihood
+from contirt.likelihood.batches import Batches, Reduction
+from contirt.likelihood.problem import Problem
+from contirt.likelihood.scores import scale_persons
 from contirt.model.scale import project
 from contirt.model.table import ParameterTable
 
 _PAIRED_RESPONSES = 1_000_000  # enough for correlations that only start the search
-_LOGISTIC_SD = np.pi / np.sqrt(3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,18 +28,17 @@ class ItemMoments:
     pair_counts: Array
 
 
-def item_moments(likelihood: Likelihood) -> ItemMoments:
+def item_moments(problem: Problem) -> ItemMoments:
     """Each group's item means and variances, and pooled pairwise correlations."""
-    responses, layout, centre = likelihood.responses, likelihood.table.layout, likelihood.centre
-    batches = likelihood.batches
-    if likelihood.needs_quadrature:
-        batches = list(summed_batches(_as_normal(responses), replace(layout, heaps=()), centre))
+    responses, layout, source = problem.responses, problem.table.layout, problem.batches
+    if problem.objective.has_terms:
+        source = Batches(replace(responses, coding=responses.coding.as_numbers()), Reduction())
+    batches, centre = source.reduced, source.centre
     counts, sums, squares = np.zeros((3, len(responses.members), layout.items))
     for batch in batches:
-        rows = batch.rows
-        counts[batch.group] += rows.sum_over_persons(rows.weights[None])[0]
-        sums[batch.group] += rows.logits @ (rows.weights * rows.design[0])
-        squares[batch.group] += rows.squares @ rows.weights
+        counts[batch.group] += batch.sum_over_persons(batch.weights[None])[0]
+        sums[batch.group] += batch.logits @ (batch.weights * batch.design[0])
+        squares[batch.group] += batch.squares @ batch.weights
     means = sums / np.maximum(counts, 1e-9)
     squares -= sums * means
     pooled = squares.sum(0) / np.maximum(counts.sum(0), 1e-9)
@@ -50,51 +47,42 @@ def item_moments(likelihood: Likelihood) -> ItemMoments:
 
     products, pair_counts = np.zeros((2, layout.items, layout.items))
     stride = (
-        1
-        if layout.items < 100
-        else max(int(sum(batch.rows.grid.values.size for batch in batches) / _PAIRED_RESPONSES), 1)
+        1 if layout.items < 100 else max(int(sum(batch.grid.values.size for batch in batches) / _PAIRED_RESPONSES), 1)
     )
-    for batch in batches if (likelihood.table.free.loadings >= 0).any() else ():
-        rows = batch.rows if batch.persons is None or stride == 1 else batch.rows.take(slice(None, None, stride))
-        grid, roots = rows.grid, np.sqrt(rows.weights)
-        values = grid.values - grid.per_item(means[batch.group]) * grid.per_person(rows.design[0])
-        values = values * grid.per_item(variances[batch.group] ** -0.5) * (1.0 if rows.seen is None else rows.seen)
+    for batch in batches if (problem.table.free.loadings >= 0).any() else ():
+        if batch.persons is not None and stride > 1:
+            batch = batch.take(slice(None, None, stride))
+        grid, roots = batch.grid, np.sqrt(batch.weights)
+        values = grid.values - grid.per_item(means[batch.group]) * grid.per_person(batch.design[0])
+        values = values * grid.per_item(variances[batch.group] ** -0.5) * (1.0 if batch.seen is None else batch.seen)
         products += gram(scale_persons(grid.matrix(values), roots))
-        pair_counts += rows.weights.sum() if rows.seen is None else gram(scale_persons(rows.mask, roots))
+        pair_counts += batch.weights.sum() if batch.seen is None else gram(scale_persons(batch.mask, roots))
     diagonal(pair_counts)[:] = 0
     correlations = np.clip(products / np.maximum(pair_counts, 1e-9), -1, 1)
     return ItemMoments(counts, means + centre, variances, correlations, pair_counts)
 
 
-def _as_normal(responses: Responses) -> Responses:
-    coding = responses.coding
-    return replace(responses, coding=replace(coding, boundary="half_step", binary=np.zeros_like(coding.binary)))
-
-
 def variance_floor(table: ParameterTable, moments: ItemMoments, start: Array) -> Array:
     """The least value of each free parameter. A variance that reaches it counts as zero."""
     floors = table.layout.filled(-np.inf, len(table.blocks))
-    floors.variances[:] = 1e-4 * moments.variances
+    floors.psi[:] = 1e-4 * moments.variances
     diagonal(floors.disturbance)[:] = 1e-4 * diagonal(table.expand(start).disturbance).max(0)
     floors.cells[table.free.cells < 0] = 0.0
     return table.average(floors)
 
 
-def start_values(likelihood: Likelihood, moments: ItemMoments) -> Array:
+def start_values(problem: Problem, moments: ItemMoments) -> Array:
     """A vector near the maximum, for a model without classes."""
-    table, responses = likelihood.table, likelihood.responses
-    layout, binary = table.layout, responses.coding.binary
+    table, responses = problem.table, problem.responses
+    layout = table.layout
     standard = _standard_loadings(table, moments)
     unique = 1 - (standard**2).sum(1)
-    # A binary item is a logistic residual around a line, cut at zero.
-    scale = np.where(binary, _LOGISTIC_SD / np.sqrt(unique), np.sqrt(moments.variances))
-    shares = np.clip(moments.means, 0.01, 0.99)
-    means = np.where(binary, np.log(shares / (1 - shares)) / np.sqrt(unique), moments.means)
+    means, scale = table.family.start(moments.means, moments.variances, unique)
     pooled_scale = np.average(scale, axis=0, weights=moments.counts + 1e-9)
 
-    start = layout.filled(0.0, len(table.blocks))
+    start = layout.defaults(len(table.blocks))
     start.loadings[:] = standard * pooled_scale[:, None]
-    start.psi[:], start.variances[:] = 1.0, unique * scale**2
+    start.psi[:] = unique * scale**2
     start.disturbance[:] = np.eye(layout.factors)
     for group in range(1, len(table.blocks)):
         both = (moments.counts[group] > 0) & (moments.counts[0] > 0)
@@ -103,21 +91,16 @@ def start_values(likelihood: Likelihood, moments: ItemMoments) -> Array:
     start.intercepts[:] = means - start.means @ start.loadings[0].T
     unseen = moments.counts == 0
     start.intercepts[unseen] = np.average(start.intercepts, 0, moments.counts + 1e-9)[np.nonzero(unseen)[1]]
-    if (higher := table.structure.measured_by).any():
+    if (higher := table.measured_by).any():
         start.paths[:, :, : layout.factors] = 0.6 * higher * _higher_signs(standard, moments, higher)
         diagonal(start.disturbance)[:] = np.where(higher.any(1), 0.64, 1.0)
-    for outcome, (item, side) in enumerate(layout.heaps, layout.items):
-        share = (responses.bound_counts[:, side, item] + 0.5) / (responses.item_counts[:, item] + 2)
-        start.coefs[:, : layout.factors, outcome] = start.loadings[:, item]
-        start.coefs[:, layout.factors, outcome] = (
-            np.log(share / (1 - share)) * (2 * side - 1) - start.means @ start.loadings[0, item]
-        )
-    return _feasible(likelihood, project(table, start))
+    start.extras[:] = table.family.start_extras(responses, means)
+    return _feasible(problem, project(table, start))
 
 
-def _feasible(likelihood: Likelihood, x: Array) -> Array:
+def _feasible(problem: Problem, x: Array) -> Array:
     """Move the free variances and covariances until they can hold any covariance that the user fixed or tied."""
-    table = likelihood.table
+    table = problem.table
     start, unit = table.expand(x), np.eye(table.layout.factors)
     if not start.residual.any() and not (start.disturbance * (1 - unit)).any():
         return x
@@ -131,7 +114,7 @@ def _feasible(likelihood: Likelihood, x: Array) -> Array:
         x = table.average(parameters)
     for _ in range(40):
         with np.errstate(all="ignore"):
-            if np.isfinite(likelihood.evaluate(x).llf):
+            if np.isfinite(problem.objective.evaluate(x).llf):
                 return x
         x = np.where(table.is_variance, 2 * x, x)
     raise ModelError("The fixed values describe no distribution, as when a correlation reaches 1. Change them.")

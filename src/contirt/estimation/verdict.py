@@ -8,10 +8,10 @@ import numpy as np
 
 from contirt.arrays import Array, diagonal, outer
 from contirt.errors import ContirtWarning, ConvergenceWarning, HeywoodWarning, ModelError, listed, shown
-from contirt.estimation.factorisation import Factorisation
-from contirt.estimation.solution import Solution
+from contirt.inference.factorisation import Factorisation
+from contirt.inference.solution import Solution
 from contirt.model.identification import undetermined
-from contirt.model.statements import describe
+from contirt.model.listing import describe
 
 # Eigenvalues of the information, scaled to a unit diagonal.
 DOUBTFUL = 1e-4  # a singular matrix can look like this until the search has gone on to full precision
@@ -33,7 +33,7 @@ def refuse_unidentified(solution: Solution) -> None:
     sizes = outer(np.sqrt(abs(diagonal(information)) + 1e-12))
     values, vectors = np.linalg.eigh(information / sizes)
     flat = abs(values) < SINGULAR
-    if solution.likelihood.needs_quadrature:
+    if solution.problem.objective.has_terms:
         # Its error can curve a flat direction, but gives persons' scores along it only the square of that.
         products = solution.score_products[np.ix_(kept, kept)] / sizes
         for place in np.flatnonzero(abs(values) < DOUBTFUL):
@@ -51,7 +51,7 @@ def refuse_unidentified_syntax(solution: Solution) -> None:
 
 
 def _unidentified(solution: Solution, positions: Array) -> ModelError:
-    names = describe(solution.table, positions, solution.responses.coding.binary)
+    names = describe(solution.table, positions)
     return ModelError(
         f"The model is not identified: the data cannot determine {listed(names)}. Fix or share some of them, give "
         "each factor three items that people answer together, or simplify the model."
@@ -62,7 +62,7 @@ def _improper(solution: Solution) -> list[str]:
     """The sets of factors or residuals that are perfectly correlated."""
     table, parameters, found = solution.table, solution.parameters, []
     among = list(table.layout.correlated)
-    residuals = parameters.residual + parameters.variances[:, among, None] * np.eye(len(among))
+    residuals = parameters.residual + parameters.psi[:, among, None] * np.eye(len(among))
     for kind, names, covs in (
         ("factors", table.factors, parameters.disturbance),
         ("residuals of", [table.items[item] for item in among], residuals),
@@ -76,13 +76,13 @@ def _improper(solution: Solution) -> list[str]:
 
 
 def _steps(solution: Solution) -> list[Hashable]:
-    """The binary items whose curves have become steps."""
-    binary, parameters = solution.responses.coding.binary, solution.parameters
-    if not binary.any():
+    """The items without a residual variance whose curves have become steps."""
+    unobserved, parameters = ~solution.table.family.has_variance, solution.parameters
+    if not unobserved.any():
         return []
     reach = parameters.loadings @ parameters.total_effects()
     steep = (((reach @ parameters.disturbance) * reach).sum(-1) > _STEP_SLOPE**2).any(0)
-    return [solution.table.items[item] for item in np.flatnonzero(steep & binary)]
+    return [solution.table.items[item] for item in np.flatnonzero(steep & unobserved)]
 
 
 def cautions(solution: Solution) -> list[ContirtWarning]:
@@ -93,7 +93,7 @@ def cautions(solution: Solution) -> list[ContirtWarning]:
         for names, cells, text in (
             (
                 table.items,
-                table.free.variances,
+                table.free.psi,
                 "The residual variance of {} reached zero (a Heywood case), so its a is only a lower bound and it "
                 "dominates the scores of those who answered it. Collect more responses, drop the item, or pool the "
                 "items with ct.sample_posterior.",

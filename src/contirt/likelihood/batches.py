@@ -1,118 +1,159 @@
-"""Responses cut into the batches of rows that the likelihood sums over."""
+"""Responses cut into the batches that the likelihood sums over, and reduced where sufficient statistics allow."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
-from contirt.arrays import Array, dense, spans
+from contirt.arrays import Array, spans
 from contirt.data.grid import DenseGrid, Grid
 from contirt.data.responses import Responses
-from contirt.likelihood.rows import Rows, cross_products, make_rows, rows_from_products, same_totals
-from contirt.model.parameters import Layout
+from contirt.families import Family, family_of
+from contirt.likelihood.batch import (
+    Batch,
+    batch_from_products,
+    cross_products,
+    design_of,
+    make_batch,
+    same_totals,
+    stacked,
+)
+from contirt.model.cells import CellMap
 
 _DENSE_VALUES = 2**17  # per batch, so that its arrays stay in cache
 _SPARSE_VALUES = 2**20  # larger, since each batch also pays for a whole information matrix
+_INTEGRATED_PERSONS = 4096
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """What the batches depend on in a model. Models that agree in this can share them."""
+
+    correlated: tuple[int, ...] = ()
+    by_products: bool = True  # whether complete normal responses enter only through their cross-products
+    by_totals: bool = False  # whether persons with the same items and total have one posterior
+
+    @classmethod
+    def of(cls, cells: CellMap, family: Family) -> Reduction:
+        """All that this model allows."""
+        layout = cells.layout
+        equal_slopes = family.sums_suffice and (cells.free.loadings < 0).all() and np.ptp(cells.values.loadings) == 0
+        alone = not layout.class_terms
+        return cls(layout.correlated, alone, bool(alone and equal_slopes and not layout.covariates))
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
-    """Rows of one group."""
+class Batches:
+    """One data set, ready for the likelihood."""
 
-    rows: Rows
-    group: int
-    persons: Array | None  # the positions of the rows in the data; None if they only stand in for persons
-    points: int = 0  # of the quadrature rule
+    responses: Responses
+    reduction: Reduction
 
-    def take(self, rows: Array | slice, points: int) -> Batch:
-        """Some of the rows, to be integrated with `points`."""
-        return Batch(self.rows.take(rows), self.group, None if self.persons is None else self.persons[rows], points)
+    @cached_property
+    def centre(self) -> Array:
+        """Roughly each item's mean logit. Taking it off keeps sums of squares from cancelling."""
+        if self.responses.moments:
+            return self.responses.moments.mean
+        sample = self.responses.grid.sample(20_000)
+        logits = np.nan_to_num(self.responses.coding.moved_inside(sample))
+        return sample.by_item(logits) / np.maximum(sample.item_counts, 1)
 
+    @cached_property
+    def reduced(self) -> list[Batch]:
+        """The whole likelihood, from as few persons as possible."""
+        if moments := self.responses.moments:
+            products = np.eye(1 + len(moments.mean))
+            products[1:, 1:] = moments.cov
+            return [batch_from_products(moments.n * products, self.centre)]
+        return [batch for group in self._groups() for batch in group.reduced(self.reduction)]
 
-def batch_size(grid: Grid) -> float:
-    """How many persons to take at once."""
-    return max(_DENSE_VALUES / grid.width, 2048) if isinstance(grid, DenseGrid) else _SPARSE_VALUES / grid.width
+    @cached_property
+    def stacked(self) -> list[Batch]:
+        """The same, with the groups that are reduced to their moments as one batch."""
+        alike = [batch for batch in self.reduced if batch.persons is None and not batch.terms]
+        return self.reduced if len(alike) < 2 else [stacked(alike), *(b for b in self.reduced if b not in alike)]
 
+    def of_persons(self) -> Iterator[Batch]:
+        """Every person in the likelihood, once."""
+        if all(batch.persons is not None for batch in self.reduced):
+            return iter(self.reduced)
+        return (batch for group in self._groups() for batch in group.of_persons())
 
-def centre_of(responses: Responses) -> Array:
-    """Roughly each item's mean logit. Taking it off keeps sums of squares from cancelling."""
-    if responses.moments:
-        return responses.moments.mean
-    sample = responses.grid.sample(20_000)
-    return sample.by_item(np.nan_to_num(responses.coding.moved_inside(sample))) / np.maximum(sample.item_counts, 1)
-
-
-def person_batches(responses: Responses, layout: Layout, centre: Array) -> Iterator[Batch]:
-    """Every person in the likelihood, once. Those who need quadrature are in batches of their own."""
-    for group, grid, positions in _groups(responses):
-        needs = _needs_quadrature(responses, grid)
-        for chosen in (needs, ~needs):
-            yield from _batches(responses, layout, centre, group, grid, positions, chosen)
-
-
-def summed_batches(responses: Responses, layout: Layout, centre: Array, *, by_total: bool = False) -> Iterator[Batch]:
-    """The same likelihood from fewer rows, wherever sufficient statistics allow. `by_total` needs equal slopes."""
-    if moments := responses.moments:
-        products = np.eye(1 + layout.items)
-        products[1:, 1:] = moments.cov
-        yield Batch(rows_from_products(moments.n * products, centre), 0, None)
-        return
-    for group, grid, positions in _groups(responses):
-        if by_total:
-            yield Batch(_rows_by_total(responses, layout, grid, positions), group, None)
-            continue
-        needs = _needs_quadrature(responses, grid)
-        plain = ~needs if grid.complete else ~needs & (grid.person_counts == layout.items)
-        if np.count_nonzero(plain) > max(layout.items + layout.covariates + 1, 0 if plain.all() else 1000):
-            complete = _batches(responses, layout, centre, group, grid, positions, plain)
-            yield Batch(rows_from_products(cross_products(batch.rows for batch in complete), centre), group, None)
-        else:
-            plain[:] = False
-        for chosen in (needs, ~needs & ~plain):
-            yield from _batches(responses, layout, centre, group, grid, positions, chosen)
+    def _groups(self) -> Iterator[_Group]:
+        responses = self.responses
+        for place, (coding, grid, members) in enumerate(
+            zip(responses.codings, responses.group_grids, responses.members, strict=True)
+        ):
+            positions = np.arange(members.stop) if isinstance(members, slice) else members
+            yield _Group(responses, self.centre, place, family_of(coding, self.reduction.correlated), grid, positions)
 
 
-def _groups(responses: Responses) -> Iterator[tuple[int, Grid, Array]]:
-    for group, (grid, members) in enumerate(zip(responses.group_grids, responses.members, strict=True)):
-        yield group, grid, np.arange(members.stop) if isinstance(members, slice) else members
+@dataclass(frozen=True, eq=False)
+class _Group:
+    responses: Responses
+    centre: Array
+    place: int
+    family: Family
+    grid: Grid
+    positions: Array
 
+    @cached_property
+    def has_terms(self) -> Array:
+        """Those who have terms are in batches of their own, since only they need integration."""
+        flags = np.full(self.grid.shape[1], False)
+        for chosen, _ in () if self.responses.is_linear else self.family.parts(self.grid)[1]:
+            flags |= self.grid.by_person(chosen) > 0
+        return flags
 
-def _needs_quadrature(responses: Responses, grid: Grid) -> Array:
-    coding = responses.coding
-    if responses.is_linear:
-        return np.full(grid.shape[1], False)
-    special = coding.binary | (responses.bound_counts.any((0, 1)) & (coding.boundary == "inflated"))
-    flags = ~np.isnan(grid.values) & grid.per_item(special)
-    if coding.boundary == "censored":
-        flags |= np.logical_or(*coding.sides(grid))
-    return grid.by_person(flags) > 0
+    def of_persons(self) -> Iterator[Batch]:
+        yield from self._batches(self.has_terms, _INTEGRATED_PERSONS)
+        yield from self._batches(~self.has_terms)
 
+    def reduced(self, reduction: Reduction) -> Iterator[Batch]:
+        if reduction.by_totals:
+            yield from self._by_totals()
+            return
+        grid, rest = self.grid, ~self.has_terms
+        plain = rest if grid.complete else rest & (grid.person_counts == grid.shape[0])
+        least = max(grid.shape[0] + len(self.responses.persons.covariates) + 1, 0 if plain.all() else 1000)
+        if reduction.by_products and np.count_nonzero(plain) > least:
+            yield batch_from_products(cross_products(self._batches(plain)), self.centre, self.place)
+            rest = rest & ~plain
+        yield from self._batches(self.has_terms, _INTEGRATED_PERSONS)
+        yield from self._batches(rest)
 
-def _batches(
-    responses: Responses, layout: Layout, centre: Array, group: int, grid: Grid, positions: Array, chosen: Array
-) -> Iterator[Batch]:
-    persons, places = responses.persons, None if chosen.all() else np.flatnonzero(chosen)
-    for span in spans(int(np.count_nonzero(chosen)), batch_size(grid)):
-        local = span if places is None else places[span]
-        members, coded = positions[local], grid.take(local)
-        if not isinstance(coded, DenseGrid) and len(coded.values) == np.prod(coded.shape):
-            coded = DenseGrid(coded.table())
-        weights = None if persons.weights is None else persons.weights[members]
-        rows = make_rows(coded, responses.coding, layout, persons.covariates[:, members], weights, centre)
-        yield Batch(rows, group, members)
+    def _batches(self, chosen: Array, most: float = np.inf) -> Iterator[Batch]:
+        grid, persons, places = self.grid, self.responses.persons, None if chosen.all() else np.flatnonzero(chosen)
+        size = (
+            min(max(_DENSE_VALUES / grid.width, 2048), most)
+            if isinstance(grid, DenseGrid)
+            else _SPARSE_VALUES / grid.width
+        )
+        for span in spans(int(np.count_nonzero(chosen)), size):
+            local = span if places is None else places[span]
+            members, coded = self.positions[local], grid.take(local)
+            if not isinstance(coded, DenseGrid) and len(coded.values) == np.prod(coded.shape):
+                coded = DenseGrid(coded.table())
+            batch = make_batch(coded, self.family, persons.covariates[:, members], self.centre)
+            yield replace(
+                batch,
+                weights=batch.weights if persons.weights is None else persons.weights[members],
+                group=self.place,
+                persons=members,
+                class_design=design_of(persons.class_covariates[:, members]) if len(persons.class_covariates) else None,
+            )
 
-
-def _rows_by_total(responses: Responses, layout: Layout, grid: Grid, positions: Array) -> Rows:
-    """One row for each set of persons with the same items and total. The likelihood is linear in their responses."""
-    first, member_of = same_totals(grid)
-    weights = responses.persons.row_weights()[positions]
-    totals = np.bincount(member_of, weights)
-    averager = sparse.csr_array((weights / totals[member_of], member_of, np.arange(len(weights) + 1)))
-    means = grid.matrix(np.nan_to_num(grid.values)) @ averager
-    rows = make_rows(grid.take(first), responses.coding, layout, np.empty((0, len(first))), totals)
-    (outcomes,) = rows.outcomes
-    values = dense(means[outcomes.grid.item, outcomes.grid.person])
-    return replace(rows, outcomes=(replace(outcomes, grid=outcomes.grid.with_values(values)),))
+    def _by_totals(self) -> Iterator[Batch]:
+        """One person for each set with the same items and total. The others differ by a term linear in intercepts."""
+        first, member_of = same_totals(self.grid)
+        weights = self.responses.persons.row_weights()[self.positions]
+        totals, excess = np.bincount(member_of, weights), weights.copy()
+        excess[first] -= totals
+        tilt: Array | None = self.grid.matrix(np.nan_to_num(self.grid.values)) @ excess
+        for span in spans(len(first), _INTEGRATED_PERSONS):
+            batch = make_batch(self.grid.take(first[span]), self.family, np.empty((0, span.stop - span.start)))
+            yield replace(batch, weights=totals[span], group=self.place, tilt=tilt)
+            tilt = None

@@ -3,11 +3,7 @@
 import numpy as np
 
 from contirt.arrays import Array
-
-
-def class_design(class_covariates: Array) -> Array:
-    """(1 + covariates, persons)."""
-    return np.vstack([np.ones(class_covariates.shape[1]), class_covariates])
+from contirt.likelihood.batch import Batch
 
 
 def normalise(log_weights: Array) -> tuple[Array, Array]:
@@ -18,20 +14,30 @@ def normalise(log_weights: Array) -> tuple[Array, Array]:
     return peak + np.log(total), weights / total
 
 
-def log_prior(logits: Array, design: Array) -> Array:
+def log_prior(logits: Array, design: Array | None) -> Array:
     """(classes, persons): the log-probability of each class before any response. One column if no covariate acts."""
-    scores = logits if logits.shape[1] == 1 else logits @ design
+    scores = logits if design is None or logits.shape[1] == 1 else logits @ design
     return scores - normalise(scores)[0]
 
 
-def logit_scores(indicator: Array, prior: Array, design: Array) -> Array:
+def _design(batch: Batch) -> Array:
+    return batch.design[:1] if batch.class_design is None else batch.class_design
+
+
+def logit_sums(shares: Array, log_priors: Array, batch: Batch) -> Array:
+    """(2, classes, terms): the gradient by the logits' coefficients, and its curvature were the classes known."""
+    prior, design = np.exp(log_priors), _design(batch)
+    weighted = design * batch.weights
+    return np.array([(shares - prior) @ weighted.T, (prior * (1 - prior) * batch.weights) @ (design**2).T])
+
+
+def logit_scores(indicator: Array, prior: Array, batch: Batch) -> Array:
     """(classes × terms, persons): derivatives by the logits' coefficients, in the classes of `indicator`."""
-    return ((indicator - prior)[:, None] * design).reshape(-1, design.shape[1])
+    return ((indicator - prior)[:, None] * _design(batch)).reshape(-1, batch.count)
 
 
-def logit_information(prior: Array, design: Array, weights: Array) -> Array:
+def logit_information(prior: Array, batch: Batch) -> Array:
     """(classes × terms)²: the information of the logits' coefficients if classes were known."""
-    scores = (logit_scores(row[:, None], prior, design) for row in np.eye(len(prior)))
-    return sum(
-        ((score * (weights * share)) @ score.T for score, share in zip(scores, prior, strict=True)), np.zeros(())
-    )
+    scores = (logit_scores(row[:, None], prior, batch) for row in np.eye(len(prior)))
+    products = ((score * (batch.weights * share)) @ score.T for score, share in zip(scores, prior, strict=True))
+    return sum(products, np.zeros(()))

@@ -3,16 +3,35 @@
 import numpy as np
 
 from contirt.arrays import Array, outer
+from contirt.model.cells import CellMap
 from contirt.model.table import ParameterTable
 
 _MOST_ENTRIES = 5e7  # of one block's Jacobian
+
+
+def moment_slopes(cells: CellMap, x: Array, block: int, seen: Array, mean: Array, cov: Array) -> tuple[Array, Array]:
+    """A block's free parameters, and by each the derivatives of the `seen` variables' means and lower triangle.
+
+    `mean` and `cov` are those of the covariates.
+    """
+    positions = np.unique(cells.free.cells[block][cells.free.cells[block] >= 0])
+    rows, columns = (seen[places] for places in np.tril_indices(len(seen)))
+    jacobian, own = (
+        np.empty((len(positions), len(seen) + len(rows))),
+        CellMap(cells.free[[block]], cells.values[[block]]),
+    )
+    for slopes, position in zip(jacobian, positions, strict=True):
+        means, covs = own.expand(x + 1e-30j * (np.arange(len(x)) == position))[0].implied(mean, cov)
+        slopes[:] = np.append(means[seen], covs[rows, columns]).imag * 1e30
+    return positions, jacobian
 
 
 def undetermined(table: ParameterTable) -> Array:
     """The free parameters that can change together without changing any mean or covariance.
 
     It looks at an arbitrary point, so it also serves where the estimates are improper and their information says
-    nothing. It finds none in a model that has heaps, which say more than moments do, or that is too large.
+    nothing. It finds none in a model that has extra parameters, whose responses say more than moments do, or
+    that is too large.
     """
     layout, rng = table.layout, np.random.default_rng(0)
     x = rng.uniform(0.4, 1.0, table.size)
@@ -21,14 +40,9 @@ def undetermined(table: ParameterTable) -> Array:
     for block, free in enumerate(table.free.cells):
         positions = np.unique(free[free >= 0])
         seen = np.flatnonzero(np.append(np.full(layout.covariates, True), table.answered[block]))
-        if layout.heaps or len(positions) * len(seen) ** 2 > _MOST_ENTRIES:
+        if layout.extras or len(positions) * len(seen) ** 2 > _MOST_ENTRIES:
             return np.empty(0, dtype=int)
-        rows, columns = (seen[places] for places in np.triu_indices(len(seen)))
-        jacobian = np.empty((len(positions), len(seen) + len(rows)))
-        for slopes, position in zip(jacobian, positions, strict=True):
-            moved = table.expand(x + 1e-30j * (np.arange(table.size) == position))
-            mean, cov = moved[block].implied(*given)
-            slopes[:] = np.append(mean[seen], cov[rows, columns]).imag * 1e30
+        jacobian = moment_slopes(table, x, block, seen, *given)[1]
         products[np.ix_(positions, positions)] += jacobian @ jacobian.T
     kept = np.setdiff1d(np.arange(table.size), table.free.logits)
     products = products[np.ix_(kept, kept)]

@@ -15,6 +15,7 @@ from math import prod
 import numpy as np
 
 from contirt.arrays import Array, diagonal, outer
+from contirt.families import Extra
 
 
 @dataclass(frozen=True)
@@ -25,17 +26,18 @@ class Layout:
     factors: int = 1
     covariates: int = 0
     direct: bool = False  # whether covariates may act on items
-    heaps: tuple[tuple[int, int], ...] = ()  # (item, 0 for low or 1 for high): inflated bounds, one outcome each
+    extras: tuple[Extra, ...] = ()
     correlated: tuple[int, ...] = ()  # the items that have a residual covariance
     class_terms: int = 0  # the intercept and slopes of a class's logit; none outside mixtures
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The matrices of a block, in the order of its cells."""
-        outcomes, predictors = self.items + len(self.heaps), self.factors + 1 + self.covariates
+        predictors = self.factors + 1 + self.covariates
         return {
-            "coefs": (predictors if self.direct else self.factors + 1, outcomes),
-            "psi": (outcomes,),
+            "coefs": (predictors if self.direct else self.factors + 1, self.items),
+            "psi": (self.items,),
+            "extras": (len(self.extras), self.items),
             "paths": (self.factors, predictors),
             "disturbance": (self.factors, self.factors),
             "residual": (len(self.correlated), len(self.correlated)),
@@ -53,22 +55,15 @@ class Layout:
         """The number of cells."""
         return self.slices["logits"].stop
 
-    @cached_property
-    def heap_outcomes(self) -> Array:
-        """(2, items): the outcome that stands for each item's lower and upper heap, or -1."""
-        outcomes = np.full((2, self.items), -1)
-        for place, (item, side) in enumerate(self.heaps):
-            outcomes[side, item] = self.items + place
-        return outcomes
-
-    @cached_property
-    def item_of(self) -> Array:
-        """The item of each outcome."""
-        return np.array([*range(self.items), *(item for item, _ in self.heaps)], dtype=int)
-
     def filled(self, value: float, *blocks: int) -> Parameters:
         """Parameters whose cells all hold `value`, and have its type."""
         return Parameters(self, np.full((*blocks, self.size), value))
+
+    def defaults(self, *blocks: int) -> Parameters:
+        """Parameters that nothing has been said of: residual variances of 1, no extras, and zeros."""
+        parameters = self.filled(0.0, *blocks)
+        parameters.psi[:], parameters.extras[:] = 1.0, np.reshape([extra.absent for extra in self.extras], (-1, 1))
+        return parameters
 
     def numbered(self) -> Parameters:
         """Parameters whose cells hold their own positions."""
@@ -82,7 +77,7 @@ class Parameters:
     layout: Layout
     cells: Array
 
-    def __getitem__(self, block: int | Array | slice) -> Parameters:
+    def __getitem__(self, block: int | Array | slice | list[int]) -> Parameters:
         return Parameters(self.layout, self.cells[..., block, :])
 
     def view(self, name: str) -> Array:
@@ -95,13 +90,24 @@ class Parameters:
 
     @property
     def coefs(self) -> Array:
-        """(predictors, outcomes). A heap's intercept is minus its γ."""
+        """(predictors, items)."""
         return self.view("coefs")
 
     @property
     def psi(self) -> Array:
-        """(outcomes,): residual variances. Logistic outcomes hold 1, which is not used."""
+        """(items,): residual variances."""
         return self.view("psi")
+
+    @property
+    def extras(self) -> Array:
+        """(extras, items): the families' further parameters."""
+        return self.view("extras")
+
+    @property
+    def by_item(self) -> Array:
+        """(kinds, items): `coefs`, `psi` and `extras`, one below the other."""
+        cells = self.cells[..., : self.layout.slices["extras"].stop]
+        return cells.reshape(*cells.shape[:-1], -1, self.layout.items)
 
     @property
     def paths(self) -> Array:
@@ -126,31 +132,26 @@ class Parameters:
     @property
     def loadings(self) -> Array:
         """(items, factors)."""
-        return self.coefs[..., : self.layout.factors, : self.layout.items].mT
+        return self.coefs[..., : self.layout.factors, :].mT
 
     @property
     def intercepts(self) -> Array:
         """(items,)."""
-        return self.coefs[..., self.layout.factors, : self.layout.items]
-
-    @property
-    def variances(self) -> Array:
-        """(items,): residual variances."""
-        return self.psi[..., : self.layout.items]
+        return self.coefs[..., self.layout.factors, :]
 
     @property
     def means(self) -> Array:
         """(factors,): the factors' intercepts, which are their means once `marginal`."""
         return self.paths[..., self.layout.factors]
 
-    def gamma(self) -> Array:
-        """(2, items): γ0 and γ1 of the inflated model; -inf and inf at an end that has no heap."""
-        outcomes = self.layout.heap_outcomes
-        return np.where(outcomes < 0, [[-np.inf], [np.inf]], -self.coefs[..., self.layout.factors, :][..., outcomes])
+    def reported_extras(self) -> Array:
+        """(extras, items), as tables give them; NaN where an item has none."""
+        shares = np.reshape([extra.on_intercept for extra in self.layout.extras], (-1, 1))
+        return np.where(np.isinf(self.extras), np.nan, self.extras) + shares * self.intercepts[..., None, :]
 
     def residual_cov(self) -> Array:
         """(items, items): the covariance of the residuals."""
-        cov = self.variances[..., None] * np.eye(self.layout.items)
+        cov = self.psi[..., None] * np.eye(self.layout.items)
         among = np.array(self.layout.correlated, dtype=int)
         cov[..., among[:, None], among] += self.residual
         return cov
@@ -170,7 +171,7 @@ class Parameters:
         result.coefs[:] = self.coefs[..., : factors + 1, :]
         if layout.direct:
             result.coefs[..., factors, :] += (mean[..., None, :] @ self.coefs[..., factors + 1 :, :])[..., 0, :]
-        result.psi[:], result.residual[:] = self.psi, self.residual
+        result.psi[:], result.extras[:], result.residual[:] = self.psi, self.extras, self.residual
         return result
 
     def implied(self, mean: Array, cov: Array) -> tuple[Array, Array]:
@@ -179,7 +180,7 @@ class Parameters:
         reach = self.loadings @ self.total_effects()
         slopes = reach @ self.paths[:, factors + 1 :]
         if self.layout.direct:
-            slopes = slopes + self.coefs[factors + 1 :, : self.layout.items].T
+            slopes = slopes + self.coefs[factors + 1 :].T
         both = np.vstack([np.eye(count), slopes])
         joint = both @ cov @ both.T
         joint[count:, count:] += reach @ self.disturbance @ reach.T + self.residual_cov()
@@ -207,5 +208,5 @@ class Parameters:
         cov = effects @ self.disturbance @ effects.mT
         loadings = np.concatenate([self.loadings, self.paths[..., : self.layout.factors]], -2)
         explained = ((self.loadings @ cov) * self.loadings).sum(-1)
-        variances = np.concatenate([explained + self.variances, diagonal(cov)], -1)
+        variances = np.concatenate([explained + self.psi, diagonal(cov)], -1)
         return loadings * np.sqrt(diagonal(cov)[..., None, :] / variances[..., None])

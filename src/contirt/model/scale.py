@@ -4,13 +4,14 @@ import numpy as np
 
 from contirt.arrays import Array, diagonal
 from contirt.model.parameters import Parameters
-from contirt.model.structure import FIXED
-from contirt.model.table import ANCHORED, ParameterTable
+from contirt.model.rows import FIXED
+from contirt.model.sharing import ANCHORED
+from contirt.model.table import ParameterTable
 
 
 def _at_roots(roots: Array, values: Array, anchored: Array | float) -> Array:
-    """(..., blocks, factors): each block's root's value."""
-    return np.where(roots == ANCHORED, anchored, values[..., roots, np.arange(roots.shape[1])])
+    """(..., blocks, factors): the value at each scale's root."""
+    return np.where(roots == ANCHORED, anchored, values.reshape(*values.shape[:-2], -1)[..., roots])
 
 
 def _standard_scale(table: ParameterTable, variances: Array, anchored: Array | float = 1.0) -> Array:
@@ -54,18 +55,17 @@ def oriented(table: ParameterTable, x: Array, like: Parameters | None = None) ->
     A factor stays as it is where a constraint, such as a fixed loading, gives it its direction.
     """
     layout = table.layout
-    indicators = np.concatenate([np.full((layout.items, layout.factors), True), table.structure.measured_by])
+    indicators = np.concatenate([np.full((layout.items, layout.factors), True), table.measured_by])
     # A higher factor's direction depends on those of the factors that measure it, so it comes later.
-    for factor in np.argsort(table.structure.measured_by.any(0), kind="stable"):
+    for factor in np.argsort(table.measured_by.any(0), kind="stable"):
         parameters = table.expand(x)
         loadings = parameters.standardised_loadings()[..., factor] * indicators[:, factor]
         if like is None:
             target = loadings[0] * (1 if loadings[0].sum() >= 0 else -1)
         else:
             target = like.standardised_loadings()[..., factor]
-        roots = table.unit[:, factor]
-        scale = np.ones(table.unit.shape)
-        scale[(roots != ANCHORED) & ((loadings * target).sum(-1)[roots] < 0), factor] = -1
+        against = np.flatnonzero((loadings * target).sum(-1) < 0) * layout.factors + factor
+        scale = np.where(np.isin(table.unit, against), -1.0, 1.0) if len(against) else np.ones(1)
         if (scale < 0).any() and table.holds(flipped := parameters.scaled(scale)):
             x = table.average(flipped)
     return x

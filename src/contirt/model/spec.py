@@ -13,6 +13,24 @@ from contirt.model.syntax import Syntax
 ITEM_PARAMETERS = ("alpha", "b", "a")
 
 
+@dataclass(frozen=True)
+class Preset:
+    """What sets one estimator's default rules apart."""
+
+    title: str
+    parameters: tuple[str, ...] = ITEM_PARAMETERS  # those that an item has of its own
+    slope: float | None = None  # of every item, if it is no parameter
+    se: str = "robust"  # without weights or clusters
+
+    def among(self, names: Any) -> tuple[str, ...]:
+        """Those of `names` that are its parameters."""
+        return tuple(name for name in self.parameters if name in names)
+
+
+CRM = Preset("Continuous Response Model")
+RASCH = Preset("Rasch model", ("b",), slope=1.0, se="standard")
+
+
 @dataclass(frozen=True, eq=False)
 class Spec:
     """A model and how to estimate it. Workflows refit with `dataclasses.replace(spec, ...)`."""
@@ -23,7 +41,7 @@ class Spec:
     fixed: Mapping[Hashable, Mapping[str, float]] = field(default_factory=dict)  # item → parameter → value
     direct: Mapping[Hashable, tuple[Hashable, ...]] = field(default_factory=dict)  # item → covariate columns
     predictors: tuple[Hashable, ...] = ()  # from covariates=: they predict every factor unless the syntax says which
-    rasch: bool = False
+    preset: Preset = CRM
     classes: int | None = None  # None unless a mixture was asked for
     starts: int = 20
     seed: int = 0
@@ -32,12 +50,12 @@ class Spec:
     engine: str = "auto"
 
 
-def read_equal(equal: Any, rasch: bool = False) -> tuple[str, ...]:
+def read_equal(equal: Any, preset: Preset) -> tuple[str, ...]:
     """The `equal=` option, checked."""
     names = as_names(equal)
     for name in names:
         require_choice("equal", name, ITEM_PARAMETERS)
-    if names and "alpha" not in names and not rasch:
+    if names and "alpha" not in names and preset.slope is None:
         raise ModelError(f"equal= shares {listed(names)}, which needs a shared 'alpha'. Add 'alpha' to it.")
     return tuple(name for name in ITEM_PARAMETERS if name in names)
 

@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import diagonal
+from contirt.data.treatment import why_not_linear
 from contirt.diagnostics.saturated import NoSaturatedModel, Saturated, saturated_models
 from contirt.errors import ModelError, listed, require_choice, shown
 from contirt.estimation.semopy_engine import build_model, covariance_rows, obstacle, write_model
-from contirt.estimation.solution import Solution
+from contirt.inference.solution import Solution
+from contirt.model.listing import Row, Variable, block_rows, idle_rows, variables
+from contirt.model.rows import FIXED
 from contirt.model.semopy_access import semopy_session
-from contirt.model.statements import Row, Variable, block_rows, idle_rows, variables
-from contirt.model.structure import FIXED
 from contirt.model.table import ParameterTable
 from contirt.output.recipes import escaped, number, python_recipe, r_recipe, safe_names
 from contirt.scoring.model import ScoringModel
@@ -60,7 +61,7 @@ def syntax(solution: Solution, dialect: str = "semopy") -> str:
     """The fitted model as text, after comments whose indented lines are the code that fits it."""
     require_choice("dialect", dialect, ("semopy", "lavaan"))
     _require_linear(solution, "syntax()")
-    if solution.likelihood.is_mixture:
+    if solution.table.is_mixture:
         raise ModelError("Neither semopy nor lavaan fits latent classes. Use to_semopy(block) for one class.")
     names, table = safe_names(solution), solution.table
     if dialect == "lavaan":
@@ -91,16 +92,9 @@ def syntax(solution: Solution, dialect: str = "semopy") -> str:
 
 
 def _require_linear(solution: Solution, what: str) -> None:
-    coding = solution.responses.coding
-    if coding.binary.any():
-        raise ModelError(
-            f"{what} needs a linear model, and the binary items {listed(coding.index[coding.binary])} are logistic. "
-            "Fit continuous items alone, or hand on sem_params()."
-        )
     if not solution.responses.is_linear:
         raise ModelError(
-            f"{what} needs a linear model, and the {coding.boundary} likelihood of responses on a bound is not one. "
-            'Refit with boundary="half_step", or hand on sem_params().'
+            f"{what} needs a linear model, and {why_not_linear(solution.responses.coding)}, or hand on sem_params()."
         )
 
 
@@ -108,7 +102,7 @@ def _block_moments(solution: Solution, scoring: ScoringModel, block: int) -> Sat
     """A group's unrestricted moments; for a class, everyone's, weighted by their probability of being in it."""
     responses, persons = solution.responses, solution.responses.persons
     try:
-        if not solution.likelihood.is_mixture:
+        if not solution.table.is_mixture:
             return saturated_models(responses)[block]
         weights = np.nan_to_num(class_table(scoring, responses, True).to_numpy()[:, block])
         weights *= persons.row_weights()
@@ -133,11 +127,13 @@ def _require_measured(table: ParameterTable, block: int, rows: list[Row]) -> Non
 def _semopy_text(solution: Solution, block: int, names: dict[Variable, str]) -> tuple[str, dict[str, float]]:
     """One block, identified by itself: a factor variance that only other blocks make estimable is fixed."""
     table = solution.table
-    loads = np.vstack([table.answered[block, :, None] & table.acts.loadings[block], table.structure.measured_by])
+    loads = np.vstack([table.answered[block, :, None] & table.acts.loadings[block], table.measured_by])
     slopes = np.vstack([table.free.loadings[block], table.free.paths[block, :, : table.layout.factors]])
     anchored = (loads & (slopes == FIXED)).any(0)
     free = table.free.copy()
-    diagonal(free.disturbance)[block, ~anchored & (table.unit[block] != block)] = FIXED
+    diagonal(free.disturbance)[
+        block, ~anchored & (table.unit[block] != block * table.layout.factors + np.arange(table.layout.factors))
+    ] = FIXED
     rows = covariance_rows(table, block)
     _require_measured(table, block, rows)
     values = solution.parameters.cells[block, [row.cell for row in rows]]
@@ -152,7 +148,7 @@ def _lavaan_lines(solution: Solution, block: int, names: dict[Variable, str]) ->
     """A line per parameter, which leaves nothing to the defaults of lavaan(), cfa() or sem()."""
     table, cell = solution.table, solution.table.layout.numbered()
     factors = variables(table)[0]
-    rows = [*block_rows(table, block, solution.responses.coding.binary), *idle_rows(table, block)]
+    rows = [*block_rows(table, block), *idle_rows(table, block)]
     _require_measured(table, block, rows)
     rows += [
         Row(factors[k], "~~", factors[m], cell.disturbance[k, m])

@@ -10,11 +10,12 @@ from importlib.metadata import version
 import numpy as np
 import pandas as pd
 
+from contirt.data.treatment import TREATMENTS
 from contirt.diagnostics.classification import Classification
 from contirt.diagnostics.fit_measures import FitMeasures
 from contirt.errors import listed, shown
-from contirt.estimation.solution import Solution
-from contirt.output.notes import TREATMENTS, model_title, stated_pvalue
+from contirt.inference.solution import Solution
+from contirt.output.notes import model_title, stated_pvalue, step_notes
 
 LEVEL = 0.05
 PERSON_LEVEL = 0.01
@@ -41,7 +42,7 @@ def findings(solution: Solution, measures: FitMeasures, checks: Checks) -> Itera
     ending = "converged" if solution.converged else "did NOT converge, so nothing below can be relied on"
     yield "Data", f"The model was fitted to {size}. The estimation {ending}."
     yield "Overall fit", _overall(measures)
-    if solution.likelihood.is_mixture:
+    if solution.table.is_mixture:
         shares = ", ".join(f"{share:.0%}" for share in solution.proportions())
         entropy = Classification.of(solution, "").entropy
         yield (
@@ -63,16 +64,19 @@ def _overall(measures: FitMeasures) -> str:
         return measures.note or "There is no χ² test of this model."
     if values["df"] == 0:
         return "The model has no degrees of freedom: it reproduces any means and covariances, so they cannot test it."
-    scaled = "_scaled" if np.isfinite(values.get("chisq_scaled", np.nan)) else ""
-    chisq, pvalue, cfi, rmsea = (values[name + scaled] for name in ("chisq", "pvalue", "cfi", "rmsea"))
+    scaled = np.isfinite(values.get("chisq_scaled", np.nan))
+    chisq, pvalue, cfi, rmsea = map(measures.best, ("chisq", "pvalue", "cfi", "rmsea"))
     verdict = "rejects" if pvalue < LEVEL else "does not reject"
     p = stated_pvalue(pvalue)
+    test = f"The data {verdict} exact fit ({'scaled ' * bool(scaled)}χ² = {chisq:.1f} on {values['df']:.0f} df, {p})."
+    if np.isnan(cfi):
+        return f"{test} {measures.note}"
     met = sum((cfi >= 0.95, rmsea <= 0.06, values["srmr"] <= 0.08))
+    robust = np.isfinite(values.get("cfi_robust", np.nan))
     return (
-        f"The data {verdict} exact fit ({'scaled ' * bool(scaled)}χ² = {chisq:.1f} on {values['df']:.0f} df, {p}). "
-        f"CFI is {cfi:.3f}, RMSEA {rmsea:.3f} and SRMR {values['srmr']:.3f}, which meets "
-        f"{('none', 'one', 'two', 'all')[met]} of the usual rules of thumb for a close fit (at least 0.95, at most "
-        f"0.06 and at most 0.08). {measures.note or ''}"
+        f"{test} {'The robust ' * bool(robust)}CFI is {cfi:.3f}, RMSEA {rmsea:.3f} and SRMR {values['srmr']:.3f}, "
+        f"which meets {('none', 'one', 'two', 'all')[met]} of the usual rules of thumb for a close fit (at least "
+        f"0.95, at most 0.06 and at most 0.08). {measures.note or ''}"
     ).strip()
 
 
@@ -148,6 +152,7 @@ def _data_methods(solution: Solution) -> Iterator[str]:
             scale = "bounds {:.10g} to {:.10g} and a step of {:.4g}".format(*scales[0])
         yield f"Continuous responses were transformed to logits, ln((x − low) / (high − x)), with {scale}."
         yield f"Any responses on a bound were {TREATMENTS[coding.boundary]} (boundary={coding.boundary!r})."
+    yield from step_notes(solution)
     if coding.reverse.any():
         yield f"These items were reversed: {listed(coding.index[coding.reverse], len(coding.items))}."
     if responses.moments:
@@ -179,9 +184,9 @@ def _model_methods(solution: Solution) -> Iterator[str]:
         yield "Fixed parameters are listed below."
     if roles.weights is not None:
         yield f"Persons were weighted by {shown(roles.weights)}, normalised to each group's size."
-    if not solution.responses.is_linear:
+    if method := solution.problem.method:
         points = spec.quadrature_points
-        yield f"θ was integrated out by adaptive quadrature{f' (quadrature_points={points})' if points else ''}."
+        yield f"θ was integrated out by {method}{f' (quadrature_points={points})' if points else ''}."
     errors = "robust (sandwich)" if spec.se == "robust" else "from the inverse observed information"
     yield f"Standard errors are {errors}{'' if roles.cluster is None else f', clustered by {shown(roles.cluster)}'}."
 

@@ -7,24 +7,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from contirt.diagnostics.likelihood_ratio import likelihood_ratio
+from contirt.arrays import Array
+from contirt.data.responses import Responses
+from contirt.data.treatment import TREATMENTS
 from contirt.errors import DataError, ModelError, listed, shown
 from contirt.estimation.estimate import estimate
-from contirt.estimation.quantities import Quantities
-from contirt.estimation.solution import Solution
 from contirt.estimation.verdict import cautions
-
-TREATMENTS = {
-    "half_step": "moved half a step inside",
-    "censored": "treated as censored",
-    "inflated": "modelled as outcomes of their own",
-}
+from contirt.inference.likelihood_ratio import likelihood_ratio
+from contirt.inference.quantities import Quantities
+from contirt.inference.solution import Solution
 
 
 def model_title(solution: Solution) -> str:
     """The kind of model."""
     spec, blocks = solution.spec, len(solution.table.blocks)
-    title = "Rasch model" if spec.rasch else "Continuous Response Model"
+    title = spec.preset.title
     if len(solution.table.factors) > 1:
         title += f" with {len(solution.table.factors)} factors"
     return title + (f", {blocks} {'latent classes' if spec.classes else 'groups'}" if blocks > 1 else "")
@@ -79,10 +76,31 @@ def _data_notes(solution: Solution) -> Iterator[str]:
         share = _percent(missing / (missing + given))
         yield f"Missing responses: {missing:,} ({share}). Full-information ML uses the rest."
     if count := responses.bound_counts.sum():
-        steps = np.unique(coding.step[responses.bound_counts.any((0, 1))])
-        step = f"step {steps[0]:.4g}" + (f" to {steps[-1]:.4g}" if len(steps) > 1 else "")
-        share = _percent(count / given)
+        step, share = _steps(responses, responses.bound_counts.sum(1) > 0), _percent(count / given)
         yield f"Responses on a bound: {count:,} ({share}; {step}). They are {TREATMENTS[coding.boundary]}."
+    yield from step_notes(solution)
+
+
+def _steps(responses: Responses, chosen: Array) -> str:
+    steps = np.unique(np.array([coding.step for coding in responses.codings])[chosen])
+    return f"step {steps[0]:.4g}" + (f" to {steps[-1]:.4g}" if len(steps) > 1 else "")
+
+
+def step_notes(solution: Solution) -> Iterator[str]:
+    """What was made of the scale's resolution, and of items whose curves are not the usual ones."""
+    responses, coding, family = solution.responses, solution.responses.coding, solution.table.family
+    if coding.rounding:
+        step = _steps(responses, (responses.item_counts > 0) & family.has_variance)
+        yield f"Responses are rounded ({step}), so each stands for half a step to either side."
+    coarser = coding.coarser()
+    for step in np.unique(coding.step[coarser]):
+        yield f"A coarser step of {step:.4g} was found for {listed(coding.index[coarser & (coding.step == step)])}."
+    for group, steps in coding.group_steps.items():
+        own = (steps != coding.step) & (responses.item_counts[responses.persons.roles.groups.index(group)] > 0)
+        for step in np.unique(steps[own]):
+            yield f"Group {shown(group)} answered {listed(coding.index[own & (steps == step)])} in steps of {step:.4g}."
+    if (ogives := family.names == "ogive").any():
+        yield f"To have correlated residuals, {listed(coding.index[ogives])} follow the normal ogive Φ(η / 1.702)."
 
 
 def _block_notes(solution: Solution) -> Iterator[str]:

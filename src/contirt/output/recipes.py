@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 import numpy as np
 
-from contirt.estimation.solution import Solution
-from contirt.model.statements import Variable, variables
+from contirt.inference.solution import Solution
+from contirt.model.listing import Variable, variables
 
 _PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9_.]{0,59}")
 _RESERVED = re.compile(

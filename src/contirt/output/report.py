@@ -21,9 +21,9 @@ from matplotlib.figure import Figure
 from contirt.diagnostics import dependence, item_fit, person_fit, reliability
 from contirt.diagnostics.fit_measures import FitMeasures
 from contirt.errors import ModelError
-from contirt.estimation.solution import Solution
 from contirt.estimation.verdict import cautions
 from contirt.files import write_atomically
+from contirt.inference.solution import Solution
 from contirt.output import findings
 from contirt.output.findings import Checks
 from contirt.output.plots import FitPlots, misfit

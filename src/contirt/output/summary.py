@@ -14,13 +14,15 @@ import pandas as pd
 from contirt.diagnostics.bounds import bound_shares
 from contirt.diagnostics.classification import Classification
 from contirt.diagnostics.fit_measures import FitMeasures, information_criteria
-from contirt.estimation.quantities import Quantities
-from contirt.estimation.solution import Solution
+from contirt.diagnostics.saturated import MOST_INCOMPLETE_ITEMS, MOST_SCALED_ITEMS
+from contirt.inference.quantities import Quantities
+from contirt.inference.solution import Solution
 from contirt.output.notes import model_title, notes
 from contirt.output.tables import sem_table
 from contirt.scoring.model import ScoringModel
 
 _QUICK_SATURATED = 3e10  # persons × items⁴ with missing responses, which takes a few seconds
+_QUICK_UNDERLYING = 1e7  # persons × items² whose logits do not all show, likewise
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,20 +91,15 @@ def summarise(quantities: Quantities, measures: Callable[[], FitMeasures], measu
     solution = quantities.solution
     responses, extra = solution.responses, []
     tables = {"Estimation": _facts(solution)}
-    if (
-        measured
-        or responses.is_complete
-        or responses.nobs * solution.table.layout.items**4 < _QUICK_SATURATED
-        or responses.grid.values.ndim == 1
-    ):
+    if measured or _is_quick(solution):
         found = measures()
         extra += [found.note] if found.note else []
         if not np.isnan(found.values["chisq"]):
-            tables["Model fit" + ("" if responses.is_linear else " (of the half-step model)")] = _fit_table(
-                found.values
+            tables["Model fit" + ("" if responses.is_linear else " of the underlying logits")] = _fit_table(
+                found, responses.is_linear
             )
     else:
-        extra.append("χ² and the indices built on it take a while with this much missing data: call fit_measures().")
+        extra.append("χ² and the indices built on it take a while on this much data: call fit_measures().")
     values, errors = quantities.item_estimates
     tables["Item parameters"] = _paired(quantities.items.frame(values, se=errors))
     tables |= _latent_tables(quantities)
@@ -110,6 +107,15 @@ def summarise(quantities: Quantities, measures: Callable[[], FitMeasures], measu
         shares = bound_shares(solution, ScoringModel.of(solution))
         tables["Share of responses on the bounds"] = shares[shares[["low_observed", "high_observed"]].any(axis=1)]
     return Summary(model_title(solution), tables, [*notes(quantities), *extra])
+
+
+def _is_quick(solution: Solution) -> bool:
+    responses, items = solution.responses, solution.table.layout.items
+    if solution.table.is_mixture or responses.grid.values.ndim == 1 or items > MOST_INCOMPLETE_ITEMS:
+        return True  # there is no test
+    if responses.is_linear:
+        return responses.is_complete or responses.nobs * items**4 < _QUICK_SATURATED
+    return responses.nobs * items**2 < _QUICK_UNDERLYING or items > MOST_SCALED_ITEMS
 
 
 def _paired(table: pd.DataFrame) -> pd.DataFrame:
@@ -122,13 +128,14 @@ def _facts(solution: Solution) -> pd.DataFrame:
     responses, criteria = solution.responses, information_criteria(solution)
     roles, coding = responses.persons.roles, responses.coding
     errors = solution.spec.se + (f", clustered by {roles.cluster}" if roles.cluster is not None else "")
+    treatment = {"Boundary": coding.boundary, "Rounding": "modelled" if coding.rounding else "not modelled"}
     facts = {
         "Persons": f"{responses.nobs:,}" + (f", weighted by {roles.weights}" if roles.weights is not None else ""),
         "Items": f"{len(coding.items):,}",
         "Engine": solution.engine,
         "Converged": "yes" if solution.converged else "NO",
         "Standard errors": errors,
-        **({} if coding.binary.all() else {"Boundary": coding.boundary}),
+        **(treatment if solution.table.family.has_variance.any() else {}),
         "Free parameters": f"{solution.table.size:,}",
         **{
             label: f"{criteria[name]:.2f}"
@@ -138,11 +145,15 @@ def _facts(solution: Solution) -> pd.DataFrame:
     return pd.DataFrame({"": facts})
 
 
-def _fit_table(values: dict[str, float]) -> pd.DataFrame:
-    names = ["chisq", "df", "pvalue", "cfi", "tli", "rmsea", "rmsea_ci_lower", "rmsea_ci_upper"]
-    rows = {"plain": [values[name] for name in names] + [values["srmr"]]}
+def _fit_table(measures: FitMeasures, has_plain: bool) -> pd.DataFrame:
+    """The robust row has the scaled test beside the robust indices."""
+    names, values = (
+        ["chisq", "df", "pvalue", "cfi", "tli", "rmsea", "rmsea_ci_lower", "rmsea_ci_upper", "srmr"],
+        measures.values,
+    )
+    rows = {"plain": [values[name] for name in names]} if has_plain else {}
     if np.isfinite(values.get("chisq_scaled", np.nan)):
-        rows["scaled"] = [values[f"{name}_scaled"] for name in names] + [np.nan]
+        rows["robust"] = [values.get(f"{name}_robust", measures.best(name)) for name in names]
     return pd.DataFrame(rows, [*names[:6], "90% from", "to", "srmr"], dtype=float).T
 
 
@@ -169,6 +180,6 @@ def _latent_tables(quantities: Quantities) -> Iterator[tuple[str, pd.DataFrame]]
                 "Regressions and covariances",
                 shown.drop(columns=["block"] * (len(table.blocks) == 1)).reset_index(drop=True),
             )
-    if solution.likelihood.is_mixture:
+    if solution.table.is_mixture:
         found = Classification.of(solution, "")
         yield f"Mean class probabilities by assigned class (entropy {found.entropy:.3f})", found.table()

@@ -13,14 +13,14 @@ from scipy.special import ndtr
 
 from contirt.arrays import Array, Matrix, gram
 from contirt.errors import ModelError, listed
-from contirt.estimation.quantities import Quantities, label_of
-from contirt.estimation.solution import Solution
-from contirt.model.statements import Row, block_rows
+from contirt.inference.quantities import Quantities, label_of
+from contirt.inference.solution import Solution
+from contirt.model.listing import Row, block_rows
 
 
 def _all_rows(solution: Solution) -> list[tuple[int, Row]]:
-    table, binary = solution.table, solution.responses.coding.binary
-    return [(block, row) for block in range(len(table.blocks)) for row in block_rows(table, block, binary)]
+    table = solution.table
+    return [(block, row) for block in range(len(table.blocks)) for row in block_rows(table, block)]
 
 
 def sem_table(solution: Solution) -> pd.DataFrame:
@@ -28,9 +28,15 @@ def sem_table(solution: Solution) -> pd.DataFrame:
     table = solution.table
     blocks, rows = zip(*_all_rows(solution), strict=True)
     cells = list(blocks), [row.cell for row in rows]
-    est = solution.parameters.cells[cells] * [row.sign for row in rows] + 0.0
+    est, positions = solution.parameters.cells[cells] + 0.0, table.free.cells[cells]
     errors = np.where(solution.at_floor, np.nan, np.sqrt(np.maximum(np.diag(solution.covariance), 0)))
-    se = np.append(errors, 0.0)[table.free.cells[cells]]
+    se, first = np.append(errors, 0.0)[positions], table.layout.slices["extras"].start
+    for place in (place for place, row in enumerate(rows) if row.op == "|"):
+        extra, item = divmod(rows[place].cell - first, table.layout.items)
+        est[place] = solution.parameters.reported_extras()[blocks[place], extra, item]
+        both = np.array([positions[place], table.free.intercepts[blocks[place], item]])
+        slopes = np.array([1.0, table.layout.extras[extra].on_intercept]) * (both >= 0)
+        se[place] = np.sqrt(slopes @ solution.covariance[np.ix_(both, both)] @ slopes)
     z = est / np.where(se > 0, se, np.nan)
     return pd.DataFrame(
         {
@@ -97,7 +103,7 @@ class LabelledParameters:
         kept = ~np.isnan(values) & ~labels.duplicated()
         first = quantities.item_estimates[0].size
         kept[first : first + len(latent)] &= errors[first : first + len(latent)] != 0
-        if len(table.blocks) > 1 and not solution.likelihood.is_mixture:
+        if len(table.blocks) > 1 and not solution.table.is_mixture:
             kept[first : first + 2 * table.unit.size] = True  # the reference's too, so that contrasts can name it
         jacobian = sparse.vstack([quantities.item_jacobian, quantities.latent_jacobian, chooser], format="csr")
         places = np.flatnonzero(kept)

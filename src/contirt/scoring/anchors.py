@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from contirt.arrays import Array
 from contirt.data.coding import Coding
 from contirt.data.columns import locate
 from contirt.data.responses import Responses
+from contirt.data.steps import with_steps_of
+from contirt.data.treatment import treated
 from contirt.errors import DataError, ModelError, listed, require_choice, shown
 from contirt.model.spec import ITEM_PARAMETERS
 from contirt.model.syntax import Syntax
-from contirt.scoring.calibration import Calibration
 from contirt.scoring.curves import expected_on_bounds
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.published import read_item_table
@@ -25,7 +27,7 @@ def read_fixed(fixed: Any, coding: Coding, syntax: Syntax | None) -> dict[Hashab
     """The `fixed=` option as the values of each item."""
     if fixed is None or (isinstance(fixed, Mapping) and not fixed):
         return {}
-    if isinstance(fixed, Calibration):
+    if isinstance(fixed, ScoringModel):
         fixed = _anchors_of(fixed, coding)
     elif isinstance(fixed, Mapping):
         for name, value in fixed.items():
@@ -59,35 +61,36 @@ def read_fixed(fixed: Any, coding: Coding, syntax: Syntax | None) -> dict[Hashab
     return {item: row for item, row in values.items() if row}
 
 
-def anchors_boundary(calibration: Calibration, responses: Responses) -> str:
-    """The treatment under which the anchors hold, or "auto" if they were calibrated too far from the bounds to care."""
-    model = calibration._model
-    anchors = model.coding.index.isin(responses.coding.index) & ~model.coding.binary
-    if responses.moments or not anchors.any():
-        return "auto"
-    return calibration.boundary if depends_on_boundary(model, anchors) else "auto"
+def treated_as_anchors(responses: Responses, anchors: ScoringModel, boundary: Any, rounding: Any) -> Responses:
+    """`responses` with the anchors' steps, and with their treatment for each "auto" where that shaped them."""
+    known = anchors.coding.index.isin(responses.coding.index) & anchors.families[0].has_variance
+    if responses.moments or not known.any():
+        return treated(responses, boundary, rounding)
+    responses = replace(responses, coding=with_steps_of(responses.coding, responses.grid, anchors.coding))
+    if rounding == "auto" and anchors.coding.rounding and boundary != "half_step":
+        rounding = True
+    is_refused = rounding is True and anchors.coding.boundary == "half_step"
+    if boundary == "auto" and depends_on_boundary(anchors, known) and not is_refused:
+        boundary = anchors.coding.boundary
+    return treated(responses, boundary, rounding)
 
 
 def depends_on_boundary(model: ScoringModel, items: Array) -> bool:
     """Whether these items' parameters hold only under the model's own treatment of the bounds."""
-    expected = expected_on_bounds(model.coding, model.marginal[0]).sum(0)
-    return model.coding.boundary != "half_step" or bool((expected * ~model.coding.binary)[items].max() > 0.01)
+    expected = expected_on_bounds(model.families[0], model.marginal[0]).sum(0)
+    return model.coding.boundary != "half_step" or bool(expected[items].max() > 0.01)
 
 
-def _anchors_of(calibration: Calibration, coding: Coding) -> pd.DataFrame:
+def _anchors_of(model: ScoringModel, coding: Coding) -> pd.DataFrame:
     """The calibration's item parameters, which hold only under its own coding."""
-    model, table = calibration._model, calibration.item_params()
     if len(model.blocks) > 1:
         raise ModelError("The calibration in fixed= has several blocks. Give one's table: item_params().loc[block].")
-    for old, item in enumerate(model.coding.items):
-        if item in coding.items:
-            new = coding.items.index(item)
-            if any(
-                getattr(model.coding, name)[old] != getattr(coding, name)[new]
-                for name in ("low", "high", "reverse", "binary")
-            ):
-                raise DataError(
-                    f"Anchor item {shown(item)} was calibrated with other bounds=, reverse= or binary= than here, "
-                    f"so its parameters do not apply. Give the same: its bounds were {calibration.bounds[item]}."
-                )
-    return table
+    new = coding.index.get_indexer(model.coding.index)
+    common = model.coding.take(np.flatnonzero(new >= 0))
+    if difference := common.difference(coding.take(new[new >= 0])):
+        option, place = difference
+        raise DataError(
+            f"Anchor item {shown(common.items[place])} was calibrated with other {option}= than here, so its "
+            f"parameters do not apply. Give the same: its bounds were ({common.low[place]}, {common.high[place]})."
+        )
+    return model.item_table()

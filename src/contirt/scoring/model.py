@@ -7,14 +7,18 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from contirt.arrays import Array, diagonal
 from contirt.data.coding import Coding
 from contirt.data.columns import locate
 from contirt.data.persons import Roles
 from contirt.errors import ModelError, listed
-from contirt.estimation.solution import Solution
+from contirt.families import Family, family_of
+from contirt.inference.quantities import ItemQuantities
+from contirt.inference.solution import Solution
 from contirt.model.parameters import Parameters
+from contirt.scoring.curves import Curves
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,7 @@ class ScoringModel:
     proportions: Array
     available: Array  # (blocks, items): whether the block has the item's parameters
     one_scale: bool
+    by_quadrature: bool = False  # whether several factors are scored so, and not by expectation propagation
 
     @classmethod
     def of(cls, solution: Solution, x: Array | None = None) -> ScoringModel:
@@ -47,12 +52,23 @@ class ScoringModel:
             solution.proportions(parameters),
             table.available,
             table.one_scale,
+            solution.spec.quadrature_points is not None,
         )
 
     @property
     def is_mixture(self) -> bool:
         """Whether the blocks are latent classes."""
         return self.parameters.layout.class_terms > 0
+
+    @cached_property
+    def families(self) -> list[Family]:
+        """The distribution of the responses in each block."""
+        groups = self.roles.groups or [None] * len(self.blocks)
+        return [family_of(self.coding.within(group), self.parameters.layout.correlated) for group in groups]
+
+    def curves(self, block: int, theta: Array) -> Curves:
+        """Those of one block at (points, factors), with the covariates averaged out."""
+        return Curves(self.families[block], self.marginal[block], theta)
 
     @cached_property
     def marginal(self) -> Parameters:
@@ -63,15 +79,21 @@ class ScoringModel:
     def has_equal_slopes(self) -> bool:
         """Whether this is a Rasch model, in which the number right is all that matters."""
         loadings = self.parameters.loadings
-        return bool(self.coding.binary.all() and (loadings == loadings[:, :1]).all())
+        return bool(self.families[0].sums_suffice and (loadings == loadings[:, :1]).all())
 
     @property
     def too_steep(self) -> Array:
-        """(blocks, outcomes): where θ's range spans so many residual SDs that tail probabilities lose all precision."""
+        """(blocks, items): where θ's range spans so many residual SDs that tail probabilities lose all precision."""
         marginal, factors = self.marginal, len(self.factors)
         extent = abs(marginal.means) + np.sqrt(abs(diagonal(marginal.disturbance)))
         reach = (abs(marginal.coefs[:, :factors]) * extent[..., None]).sum(1) + abs(marginal.coefs[:, factors])
         return reach > 1e7 * np.sqrt(marginal.psi)
+
+    def item_table(self) -> pd.DataFrame:
+        """The item parameters, without standard errors."""
+        loads = (self.marginal.loadings != 0) & self.available[..., None]
+        quantities = ItemQuantities(self.families[0], self.blocks, self.factors, loads)
+        return quantities.frame(quantities.values(self.marginal))
 
     def block_position(self, block: Hashable | None, *, required: bool = False) -> int:
         """The position of a group or class; by default that of the reference."""

@@ -16,8 +16,20 @@ from contirt.data.grid import Grid, SparseGrid
 from contirt.data.persons import Covariates, Persons, Roles
 from contirt.data.responses import Responses
 from contirt.data.tables import check_rows, read_wide
-from contirt.errors import DataError, listed, require_flag, shown
+from contirt.errors import DataError, ModelError, listed, require_flag, shown
 from contirt.scoring.model import ScoringModel
+
+
+def chosen_responses(
+    model: ScoringModel, fitted: Responses, data: Any, what: str, *, covariates: bool, block: Hashable | None = None
+) -> Responses:
+    """New `data` if there is any, else the `fitted` persons. `what` names the request, for an error."""
+    if data is not None:
+        return read_new(model, data, covariates=covariates, block=block)
+    if block is not None:
+        raise ModelError("block= names the group of new data. Give the data too, or leave it out.")
+    fitted.require_persons(what)
+    return fitted
 
 
 def read_new(model: ScoringModel, data: Any, *, covariates: bool = False, block: Hashable | None = None) -> Responses:

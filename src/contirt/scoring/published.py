@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from contirt.data.coding import BOUNDARIES, Coding, is_number
+from contirt.data.coding import Coding, is_number
 from contirt.data.columns import get_column, plain, to_numbers
 from contirt.data.persons import Roles
-from contirt.errors import DataError, require_choice, shown
+from contirt.data.treatment import declared
+from contirt.errors import DataError, shown
+from contirt.families import family_of
 from contirt.model.parameters import Layout
 from contirt.scoring.model import ScoringModel
 
@@ -36,17 +37,21 @@ def read_item_table(table: Any, option: str) -> pd.DataFrame:
     return numbers
 
 
-def published_model(table: Any, boundary: str | None, mean: float, var: float, **options: Any) -> ScoringModel:
+def published_model(
+    table: Any, boundary: str | None, rounding: bool, mean: float, var: float, **options: Any
+) -> ScoringModel:
     """One factor in one block. A table with `b` alone and no bounds is a Rasch model."""
     numbers = read_item_table(table, "The calibration's table")
     if "factor" in table.columns and table["factor"].nunique() > 1:
         raise DataError("The table has several factors. Give one factor's rows, or use fit.calibration.")
     if options["bounds"] is None and options["binary"] is None and numbers["a"].isna().all():
         options["binary"] = True
-    coding = Coding.declare(numbers.index.tolist(), **options).measured(None)
+    coding = Coding.declare(numbers.index.tolist(), **options).settled()
     a, b, alpha, *gamma = numbers.to_numpy().T
-    alpha = np.where(coding.binary & np.isnan(alpha), np.nan_to_num(a, nan=1.0), alpha)
-    a = np.where(coding.binary, alpha, a)
+    coding = declared(coding, boundary, rounding, ~np.isnan(gamma))
+    family = family_of(coding)
+    alpha = np.where(family.has_variance | ~np.isnan(alpha), alpha, np.nan_to_num(a, nan=1.0))
+    a = np.where(family.has_variance, a, alpha)
     sizes = abs(np.array([a, alpha]))
     usable = (np.sign(a) == np.sign(alpha)) & ((sizes > 1e-9) & (sizes < 1e9)).all(0) & (abs(b) < 1e9)
     if (bad := ~usable | (gamma[0] >= gamma[1])).any():
@@ -57,20 +62,17 @@ def published_model(table: Any, boundary: str | None, mean: float, var: float, *
         )
     if not (is_number(mean) and is_number(var) and var > 0):
         raise DataError(f"mean={shown(mean)} and var={shown(var)} cannot be used. Give finite numbers, var positive.")
-    heaps = np.argwhere(~np.isnan(gamma).T & ~coding.binary[:, None])
-    boundary = ("inflated" if len(heaps) else "half_step") if boundary is None else boundary
-    require_choice("boundary", boundary, ["inflated"] if len(heaps) else BOUNDARIES[1:3])
-    layout = Layout(len(a), heaps=tuple((item, side) for item, side in heaps.tolist()))
-    parameters = layout.filled(0.0, 1)
-    parameters.coefs[0] = alpha[layout.item_of], np.append(-alpha * b, -np.array(gamma)[heaps[:, 1], heaps[:, 0]])
-    parameters.psi[:], parameters.variances[:] = 1.0, (alpha / a) ** 2
+    parameters = Layout(len(a), extras=family.extras).defaults(1)
+    parameters.coefs[0] = alpha, -alpha * b
+    parameters.psi[0] = np.where(family.has_variance, (alpha / a) ** 2, family.fixed_variance)
+    for row, extra in zip(parameters.extras[0], family.extras, strict=True):
+        values = numbers[extra.name].to_numpy() + extra.on_intercept * alpha * b
+        np.copyto(row, values, where=~np.isnan(values) & family.has_variance)
     parameters.means[:], parameters.disturbance[:] = mean, var
     nothing = np.zeros((1, 0)), np.zeros((1, 0, 0))
     available = np.full((1, len(a)), True)
-    model = ScoringModel(
-        replace(coding, boundary=boundary), Roles(), (1,), ("theta",), parameters, *nothing, np.ones(1), available, True
-    )
-    if (steep := layout.item_of[model.too_steep[0]]).size:
+    model = ScoringModel(coding, Roles(), (1,), ("theta",), parameters, *nothing, np.ones(1), available, True)
+    if (steep := np.flatnonzero(model.too_steep[0])).size:
         raise DataError(
             f"Item {shown(coding.items[steep[0]])} is too steep, or too far from θ, to be scored. "
             "Check its parameters, mean= and var= for a misplaced decimal mark."

@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from contirt.arrays import Array, cholesky, spans
+from contirt.arrays import Array, apply, cholesky, spans
 from contirt.data.grid import Grid
 from contirt.data.responses import Responses
 from contirt.errors import DataError, ModelError, require_choice, require_flag, shown
+from contirt.families import Family
 from contirt.likelihood import classes
-from contirt.likelihood.block import Block
-from contirt.likelihood.posterior import NormalPart, Posterior, accurate_posterior
-from contirt.likelihood.rows import Rows, make_rows, same_totals
+from contirt.likelihood.batch import Batch, design_of, make_batch, same_totals
+from contirt.likelihood.component import Component
+from contirt.likelihood.gaussian import NormalPosterior, ThetaPosterior
+from contirt.likelihood.integration import Integration, ScoringIntegration
+from contirt.likelihood.passes import Pass
+from contirt.likelihood.quadrature import Integrand
 from contirt.model.parameters import Parameters
 from contirt.scoring.model import ScoringModel
 
 _VALUES = 2**18  # per batch
+_INTEGRATED_PERSONS = 8192
 _UNBOUNDED = 1e6  # an ML variance this many times the prior's: the likelihood has no maximum
 _CHAIN_STEPS = 24
 
@@ -32,52 +38,52 @@ class Scored:
     model: ScoringModel
     persons: Array | slice  # their positions in the data
     coded: Grid
-    rows: Rows
-    members: list[int]  # the positions of the blocks
+    batch: Batch
+    family: Family
     parameters: Parameters  # of all blocks: given the covariates or marginal, as was asked
-    log_prior: Array  # (members, persons or 1)
+    log_prior: Array | None  # of the classes, if there are any
+
+    def integrated(self, integration: Integration) -> Pass:
+        """Their posteriors. Factors past the model's own stand for correlated residuals."""
+        return Pass.of(self.parameters, self.batch, integration, self.log_prior)
 
     @cached_property
-    def blocks(self) -> list[Block]:
-        """One for each of `members`."""
-        return [Block(self.parameters[member]) for member in self.members]
+    def found(self) -> Pass:
+        """Their posteriors, as scores use them."""
+        return self.integrated(ScoringIntegration(by_quadrature=self.model.by_quadrature))
 
-    @cached_property
-    def posteriors(self) -> list[Posterior]:
-        """One for each of `members`. Factors past the model's own stand for correlated residuals."""
-        if not self.model.has_equal_slopes or self.parameters.layout.covariates or self.model.is_mixture:
-            return [accurate_posterior(block, self.rows)[0] for block in self.blocks]
-        first, member_of = same_totals(self.coded)
-        found = accurate_posterior(self.blocks[0], self.rows.take(first))[0]
-        easiness = self.parameters.intercepts[self.members[0]] @ self.coded.matrix(np.nan_to_num(self.coded.values))
-        loglik = (found.loglik - easiness[first])[member_of] + easiness
-        return [Posterior(found.mean[:, member_of], found.cov[..., member_of], loglik)]
+    @property
+    def blocks(self) -> list[Any]:
+        """The positions of their group, or of the classes."""
+        return [self.batch.group] if self.log_prior is None else list(range(len(self.log_prior)))
 
-    @cached_property
+    @property
     def shares(self) -> Array:
-        """(members, persons): the posterior probability of each."""
-        if len(self.members) == 1:
-            return np.ones((1, self.rows.count))
-        return classes.normalise(np.array([found.loglik for found in self.posteriors]) + self.log_prior)[1]
+        """(blocks, persons): the posterior probability of each."""
+        return np.ones((1, self.batch.count)) if self.log_prior is None else self.found.shares
 
     def estimates(self, method: str) -> tuple[Array, Array]:
-        """(members, factors, persons): θ within each block, and its variance."""
+        """(blocks, factors, persons): θ within each block, and its variance."""
         factors = len(self.model.factors)
+        if self.model.has_equal_slopes and self.log_prior is None and not self.parameters.layout.covariates:
+            first, member_of = same_totals(self.coded)
+            if len(first) < self.batch.count / 2:
+                fewer = replace(self, coded=self.coded.take(first), batch=self.batch.take(first))
+                means, variances = fewer.estimates(method)
+                return means[..., member_of], variances[..., member_of]
         if method == "ml":
-            pairs = [self._maximum(member) for member in self.members]
-        elif self.rows.outcomes:
-            pairs = [(found.mean, found.cov) for found in self.posteriors]
+            pairs = [self._maximum(block) for block in self.blocks]
         else:
-            pairs = [(part.mean, part.cov) for part in (NormalPart(block, self.rows) for block in self.blocks)]
+            pairs = [(each.mean, each.cov) for each in self.found.posteriors]
         means = np.array([mean[:factors] for mean, _ in pairs])
-        return means, np.array([np.einsum("kkn->kn", cov)[:factors] for _, cov in pairs])
+        return means, np.broadcast_to([np.einsum("kkn->kn", cov)[:factors] for _, cov in pairs], means.shape)
 
-    def _maximum(self, member: int) -> tuple[Array, Array]:
-        normal = NormalPart(Block(self.parameters[member], flat_prior=True), self.rows)
-        mean, cov = normal.integrand().mode(1e-20)[:2] if self.rows.outcomes else (normal.mean, normal.cov)
+    def _maximum(self, block: int) -> tuple[Array, Array]:
+        normal = NormalPosterior(Component(self.parameters[block], flat_prior=True), self.batch)
+        mean, cov = Integrand(normal).mode(1e-20)[:2] if self.batch.terms else (normal.mean, normal.cov)
         factors = len(self.model.factors)
         mean, cov = mean[:factors], cov[:factors, :factors]
-        lost = np.einsum("kkn->kn", cov) > _UNBOUNDED * np.diag(self.model.marginal.disturbance[member])[:, None]
+        lost = np.einsum("kkn->kn", cov) > _UNBOUNDED * np.diag(self.model.marginal.disturbance[block])[:, None]
         return np.where(lost, np.nan, mean), np.where(lost, np.nan, cov)
 
 
@@ -90,22 +96,19 @@ def scored_batches(model: ScoringModel, responses: Responses, *, covariates: boo
     if persons.group is not None:
         able &= persons.group >= 0
     for group, members in enumerate(persons.members(able & persons.used if covariates else able)):
-        for span in spans(
-            members.stop if isinstance(members, slice) else len(members), max(_VALUES / grid.width, 1024)
-        ):
+        family, size = model.families[group], max(_VALUES / grid.width, 1024)
+        size = size if family.is_normal_inside else min(size, _INTEGRATED_PERSONS)
+        for span in spans(members.stop if isinstance(members, slice) else len(members), size):
             chosen = span if isinstance(members, slice) else members[span]
             coded = grid.take(chosen)
             _require_parameters(model, responses, group, coded, chosen)
-            rows = make_rows(
-                coded, model.coding, parameters.layout, persons.covariates[: parameters.layout.covariates, chosen]
-            )
-            log_prior = np.log(model.proportions)[:, None]
-            if covariates and model.is_mixture:
-                log_prior = classes.log_prior(
-                    parameters.logits, classes.class_design(persons.class_covariates[:, chosen])
-                )
-            blocks = list(range(len(model.blocks))) if model.is_mixture else [group]
-            yield Scored(model, chosen, coded, rows, blocks, parameters, log_prior[blocks])
+            batch = make_batch(coded, family, persons.covariates[: parameters.layout.covariates, chosen])
+            log_prior = None
+            if model.is_mixture:
+                log_prior = np.log(model.proportions)[:, None]
+                if covariates:
+                    log_prior = classes.log_prior(parameters.logits, design_of(persons.class_covariates[:, chosen]))
+            yield Scored(model, chosen, coded, replace(batch, group=group), family, parameters, log_prior)
 
 
 def _require_parameters(
@@ -139,15 +142,15 @@ def theta_arrays(
     require_choice("method", method, ("eap", "ml"))
     count = responses.grid.shape[1]
     (theta, se), block = np.full((2, len(model.factors), count), np.nan), np.full(count, -1, dtype=np.int16)
-    for batch in scored_batches(model, responses, covariates=covariates):
-        means, variances = batch.estimates(method)
-        mean, variance, likeliest = means[0], variances[0], batch.members[0]
-        if model.is_mixture:
-            likeliest = batch.shares.argmax(0)
-            shares = (batch.shares if model.one_scale else np.eye(len(means))[:, likeliest])[:, None]
+    for scored in scored_batches(model, responses, covariates=covariates):
+        means, variances = scored.estimates(method)
+        mean, variance, likeliest = means[0], variances[0], scored.blocks[0]
+        if len(means) > 1:
+            likeliest = scored.shares.argmax(0)
+            shares = (scored.shares if model.one_scale else np.eye(len(means))[:, likeliest])[:, None]
             mean = (shares * means).sum(0)
             variance = (shares * (variances + (means - mean) ** 2)).sum(0)
-        theta[:, batch.persons], se[:, batch.persons], block[batch.persons] = mean, np.sqrt(variance), likeliest
+        theta[:, scored.persons], se[:, scored.persons], block[scored.persons] = mean, np.sqrt(variance), likeliest
     return theta, se, block
 
 
@@ -168,8 +171,8 @@ def class_table(model: ScoringModel, responses: Responses, covariates: bool) -> 
     if model.roles.group is not None:
         raise ModelError("Class probabilities belong to a mixture, and this model has observed groups. Use ct.mixture.")
     shares = np.full((len(model.blocks), responses.grid.shape[1]), np.nan)
-    for batch in scored_batches(model, responses, covariates=covariates):
-        shares[:, batch.persons] = batch.shares
+    for scored in scored_batches(model, responses, covariates=covariates):
+        shares[:, scored.persons] = scored.shares
     return pd.DataFrame(shares.T, responses.persons.index, pd.Index(model.blocks, name="class"), copy=False)
 
 
@@ -179,32 +182,30 @@ def draw_theta(
     """Draws from each person's posterior: θ as (factors, draws, rows), and the block as (draws, rows)."""
     factors, count = len(model.factors), responses.grid.shape[1]
     theta, block = np.full((factors, draws, count), np.nan), np.full((draws, count), -1)
-    for batch in scored_batches(model, responses, covariates=covariates):
+    for scored in scored_batches(model, responses, covariates=covariates):
         for draw in range(draws):
-            chosen = (rng.random(batch.rows.count) > np.cumsum(batch.shares, 0)[:-1]).sum(0)
-            within = np.array([_draw_within(batch, place, rng)[:factors] for place in range(len(batch.members))])
-            theta[:, draw, batch.persons] = np.take_along_axis(within, chosen[None, None], 0)[0]
-            block[draw, batch.persons] = np.array(batch.members)[chosen]
+            chosen = (rng.random(scored.batch.count) > np.cumsum(scored.shares, 0)[:-1]).sum(0)
+            within = np.array([_draw_within(each, rng)[:factors] for each in scored.found.posteriors])
+            theta[:, draw, scored.persons] = np.take_along_axis(within, chosen[None, None], 0)[0]
+            block[draw, scored.persons] = np.array(scored.blocks)[chosen]
     return theta, block
 
 
-def _draw_within(batch: Scored, place: int, rng: np.random.Generator) -> Array:
-    found = batch.posteriors[place]
+def _draw_within(found: ThetaPosterior, rng: np.random.Generator) -> Array:
     root, (factors, count) = cholesky(found.cov), found.mean.shape
-    if not batch.rows.outcomes:
+    if not found.batch.terms:
         return found.mean + np.einsum("kln,ln->kn", root, rng.standard_normal((factors, count)))
     # The posterior is not normal: a short Metropolis chain on heavy-tailed proposals of its mean and covariance.
-    freedom = 6
-    unit = rng.standard_normal((factors, count, _CHAIN_STEPS)) / np.sqrt(
-        rng.chisquare(freedom, (count, _CHAIN_STEPS)) / freedom
-    )
-    proposals = found.mean[..., None] + np.einsum("kln,lnq->knq", root, unit)
-    log_ratio = NormalPart(batch.blocks[place], batch.rows).integrand().at(proposals)[0]
-    log_ratio += (freedom + factors) / 2 * np.log1p((unit**2).sum(0) / freedom)
+    freedom = max(6, 2 * factors)
+    unit = rng.standard_normal((_CHAIN_STEPS, factors, count))
+    unit /= np.sqrt(rng.chisquare(freedom, (_CHAIN_STEPS, 1, count)) / freedom)
+    proposals, integrand = found.mean + apply(root, unit), Integrand(NormalPosterior(found.component, found.batch))
+    log_ratio = np.array([integrand.at(proposal)[0] for proposal in proposals])
+    log_ratio += (freedom + factors) / 2 * np.log1p((unit**2).sum(1) / freedom)
     current, everyone = np.zeros(count, dtype=int), np.arange(count)
     for step in range(1, _CHAIN_STEPS):
-        current[log_ratio[:, step] + rng.standard_exponential(count) > log_ratio[everyone, current]] = step
-    return proposals[:, everyone, current]
+        current[log_ratio[step] + rng.standard_exponential(count) > log_ratio[current, everyone]] = step
+    return proposals[current, :, everyone].T
 
 
 def plausible_table(

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import expit
 
 from contirt.arrays import Array
-from contirt.data.coding import Coding
 from contirt.data.grid import Grid
 from contirt.data.responses import Responses
+from contirt.families import Family, Given
 from contirt.likelihood import classes
+from contirt.likelihood.batch import design_of
 from contirt.model.parameters import Parameters
 from contirt.scoring.model import ScoringModel
 
@@ -20,31 +20,26 @@ def draw_latent(parameters: Parameters, covariates: Array, rng: np.random.Genera
     """(factors, persons): θ in one block, given (covariates, persons)."""
     factors = parameters.layout.factors
     noise = np.linalg.cholesky(parameters.disturbance) @ rng.standard_normal((factors, covariates.shape[1]))
-    return parameters.total_effects() @ (parameters.paths[:, factors:] @ classes.class_design(covariates) + noise)
+    return parameters.total_effects() @ (parameters.paths[:, factors:] @ design_of(covariates) + noise)
 
 
 def draw_responses(
-    coding: Coding, parameters: Parameters, pattern: Grid, theta: Array, covariates: Array, rng: np.random.Generator
+    family: Family, parameters: Parameters, pattern: Grid, theta: Array, covariates: Array, rng: np.random.Generator
 ) -> Array:
     """Coded responses of one block, wherever `pattern` has one."""
     layout, shape = parameters.layout, pattern.values.shape
-    t = np.vstack([theta, classes.class_design(covariates)])[: len(parameters.coefs)]
-    mean = pattern.product(parameters.coefs[:, : layout.items], t)
+    t = np.vstack([theta, design_of(covariates)])[: len(parameters.coefs)]
+    mean = pattern.product(parameters.coefs, t)
     among = list(layout.correlated)
-    sd = np.sqrt(parameters.variances)
+    sd = np.sqrt(parameters.psi)
     sd[among] = 0.0
-    values = mean + pattern.per_item(sd) * rng.standard_normal(shape)
+    residual = pattern.per_item(sd) * rng.standard_normal(shape)
     if among:
         root = np.zeros((len(among), layout.items))
-        root[:, among] = np.linalg.cholesky(parameters.residual + np.diag(parameters.variances[among])).T
-        values += pattern.product(root, rng.standard_normal((len(among), pattern.shape[1])))
-    if coding.boundary == "censored":
-        values = np.where(abs(values) >= pattern.per_item(coding.limit), np.copysign(np.inf, values), values)
-    if layout.heaps or coding.binary.any():
-        chance, pull = rng.random(shape), mean - pattern.per_item(parameters.intercepts)
-        low, high = pattern.per_item(parameters.gamma())
-        values = np.where(chance < expit(low - pull), -np.inf, np.where(chance > expit(high - pull), np.inf, values))
-        values = np.where(pattern.per_item(coding.binary), chance < expit(mean), values)
+        root[:, among] = np.linalg.cholesky(parameters.residual + np.diag(parameters.psi[among])).T
+        residual += pattern.product(root, rng.standard_normal((len(among), pattern.shape[1])))
+    item, psi, extras = map(pattern.per_item, (np.arange(layout.items), parameters.psi, parameters.extras))
+    values = family.draw(Given(item, mean, mean, psi, extras), residual, rng)
     return np.where(np.isnan(pattern.values), np.nan, values)
 
 
@@ -58,12 +53,14 @@ def simulate_like(model: ScoringModel, responses: Responses, rng: np.random.Gene
     persons, grid = responses.persons, responses.grid
     block = np.zeros(grid.shape[1], dtype=int) if persons.group is None else persons.group
     if model.is_mixture:
-        design = classes.class_design(np.nan_to_num(persons.class_covariates))
+        design = design_of(np.nan_to_num(persons.class_covariates))
         block = draw_blocks(classes.log_prior(model.parameters.logits, design), len(block), rng)
     covariates, values = np.nan_to_num(persons.covariates), np.full(grid.values.shape, np.nan)
     for position in range(len(model.blocks)):
         parameters, members = model.parameters[position], np.flatnonzero(block == position)
         theta = draw_latent(parameters, covariates[:, members], rng)
-        drawn = draw_responses(model.coding, parameters, grid.take(members), theta, covariates[:, members], rng)
+        drawn = draw_responses(
+            model.families[position], parameters, grid.take(members), theta, covariates[:, members], rng
+        )
         values[np.broadcast_to(grid.per_person(block == position), values.shape)] = drawn.ravel()
     return replace(responses, grid=grid.with_values(values))

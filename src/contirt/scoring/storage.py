@@ -11,17 +11,19 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array, diagonal
-from contirt.data.coding import BOUNDARIES, Coding, read_codes
+from contirt.data.coding import Coding, read_codes
 from contirt.data.columns import to_labels
 from contirt.data.persons import Covariates, Roles
 from contirt.errors import DataError
+from contirt.families import family_of
 from contirt.files import write_atomically
 from contirt.model.parameters import Layout, Parameters
+from contirt.scoring.migrations import MIGRATIONS
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.names import decode_name, encode_name
 
 FORMAT = "contirt calibration"
-VERSION = 1
+VERSION = 2
 _LARGEST = 1e40
 _ITEM_FIELDS = {"low": float, "high": float, "step": float, "margin": float, "reverse": bool, "binary": bool}
 _BLOCK_FIELDS = ("proportions", "available", "covariate_mean", "covariate_cov")
@@ -34,18 +36,21 @@ def save_model(model: ScoringModel, path: str | os.PathLike[str]) -> None:
         "format": FORMAT,
         "version": VERSION,
         "boundary": coding.boundary,
+        "rounding": coding.rounding,
+        "by_quadrature": model.by_quadrature,
         "factors": list(model.factors),
         "one_scale": model.one_scale,
         "group": encode_name(roles.group),
         "covariates": _write_covariates(roles.covariates),
         "class_covariates": _write_covariates(roles.class_covariates),
         "direct": layout.direct,
-        "heaps": layout.heaps,
         "correlated": layout.correlated,
         "items": [
             {
                 "name": encode_name(item),
                 **{field: getattr(coding, field)[place].item() for field in _ITEM_FIELDS},
+                "origin": _with_gaps(coding.origin[place]),
+                "heaped": coding.heaped[:, place].tolist(),
                 "missing_codes": [encode_name(code) for code in coding.missing_codes[place]],
             }
             for place, item in enumerate(coding.items)
@@ -54,12 +59,18 @@ def save_model(model: ScoringModel, path: str | os.PathLike[str]) -> None:
             {
                 "name": encode_name(block),
                 **{field: getattr(model, field)[place].tolist() for field in _BLOCK_FIELDS},
-                **{matrix: model.parameters.view(matrix)[place].tolist() for matrix in layout.shapes},
+                **{matrix: _with_gaps(model.parameters.view(matrix)[place]) for matrix in layout.shapes},
+                "steps": coding.group_steps[block].tolist() if block in coding.group_steps else None,
             }
             for place, block in enumerate(model.blocks)
         ],
     }
     write_atomically(_as_path(path), json.dumps(document, indent=1, allow_nan=False) + "\n")
+
+
+def _with_gaps(values: Array) -> Any:
+    """As lists, with null for a value that an item does not have."""
+    return np.where(np.isfinite(values), values, np.array(None)).tolist()
 
 
 def _as_path(path: Any) -> Path:
@@ -84,13 +95,14 @@ def load_model(path: str | os.PathLike[str]) -> ScoringModel:
         document = None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise DataError(f"{name} is not a whole contirt calibration. Give a file that calibration.save() wrote.")
-    if document.get("version") != VERSION:
+    if type(version := document.get("version")) is not int or not 1 <= version <= VERSION:
         raise DataError(
-            f"{name} has format version {document.get('version')!r}, and this contirt reads version {VERSION}. "
-            "Upgrade contirt."
+            f"{name} has format version {version!r}, and this contirt reads versions 1 to {VERSION}. Upgrade contirt."
         )
     try:
         with np.errstate(over="raise", divide="raise", invalid="raise"):
+            for migrate in MIGRATIONS[version - 1 :]:
+                document = migrate(document)
             return _read(document)
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
@@ -116,6 +128,14 @@ def _numbers(records: list[dict[str, Any]], field: str, shape: tuple[int, ...] =
     return values.astype(kind)
 
 
+def _optional(records: list[dict[str, Any]], field: str, absent: Array) -> Array:
+    """The same for a field in which null stands for the values in `absent`."""
+    stored = np.array([record[field] for record in records], dtype=object)
+    gaps = np.equal(stored, np.array(None))
+    values = _numbers([{field: row} for row in np.where(gaps, 0.0, stored).tolist()], field, absent.shape)
+    return np.where(gaps.reshape(values.shape), absent, values)
+
+
 def _names(stored: Any, what: str) -> tuple[Any, ...]:
     _require(isinstance(stored, list), f"the {what} are malformed")
     names = tuple(map(decode_name, stored))
@@ -135,20 +155,22 @@ def _read_covariates(stored: list[dict[str, Any]]) -> Covariates:
 
 
 def _read_coding(document: dict[str, Any]) -> Coding:
-    items = document["items"]
+    items, blocks = document["items"], [block for block in document["blocks"] if block["steps"] is not None]
+    steps = _numbers(blocks, "steps", (len(items),)) if blocks else np.empty((0, len(items)))
     coding = Coding(
         items=_names([item["name"] for item in items], "items"),
         missing_codes=tuple(read_codes(map(decode_name, item["missing_codes"])) for item in items),
         boundary=document["boundary"],
+        rounding=document["rounding"],
+        stated=np.full(len(items), True),
+        origin=_optional(items, "origin", np.array(np.nan)),
+        heaped=_numbers(items, "heaped", (2,), bool).T,
+        group_steps={decode_name(block["name"]): row for block, row in zip(blocks, steps, strict=True)},
         **{field: _numbers(items, field, kind=kind) for field, kind in _ITEM_FIELDS.items()},
     )
-    _require(coding.boundary in BOUNDARIES[1:], "the boundary is unknown")
-    _require(
-        ((coding.margin > 0) & (coding.step > 0) & (2 * coding.margin < coding.high - coding.low)).all(),
-        "an item's bounds or step are impossible",
-    )
-    _require(((coding.low == 0) & (coding.high == 1))[coding.binary].all(), "a binary item is not coded 0 and 1")
-    _require(np.isfinite(coding.limit[~coding.binary]).all(), "a margin is too small")
+    _require(not steps.size or document["group"] is not None, "a class has steps of its own")
+    if fault := coding.fault():
+        raise ValueError(fault)
     return coding
 
 
@@ -166,35 +188,33 @@ def _read(document: dict[str, Any]) -> ScoringModel:
     if group is not None:
         _require(_labels([document["group"]], "columns")[0] not in coding.items, "the group's column is an item")
     roles = Roles(group, () if group is None else labels, None, None, covariates, class_covariates)
-    heaps, correlated = tuple((item, side) for item, side in document["heaps"]), tuple(document["correlated"])
-    positions = [
-        *((item, count) for item, _ in heaps),
-        *((side, 2) for _, side in heaps),
-        *((item, count) for item in correlated),
-    ]
-    _require(
-        all(type(value) is int and 0 <= value < end for value, end in positions), "heaps or correlated name no item"
-    )
-    _require(
-        len(set(heaps)) == len(heaps) and len(set(correlated)) == len(correlated), "heaps or correlated repeat an item"
-    )
+    correlated = tuple(document["correlated"])
+    _require(all(type(item) is int and 0 <= item < count for item in correlated), "correlated names no item")
+    _require(len(set(correlated)) == len(correlated), "correlated repeats an item")
     _require(all(isinstance(name, str) for name in factors), "a factor's name is not text")
-    _require(all(isinstance(document[flag], bool) for flag in ("direct", "one_scale")), "a flag is not true or false")
+    _require(
+        all(isinstance(document[flag], bool) for flag in ("direct", "one_scale", "rounding", "by_quadrature")),
+        "a flag is not true or false",
+    )
     size = len(covariates.terms)
     class_terms = 1 + len(class_covariates.terms) if group is None and len(labels) > 1 else 0
-    layout = Layout(count, len(factors), size, document["direct"], heaps, correlated, class_terms)
-    matrices = [_numbers(blocks, name, shape).reshape(len(blocks), -1) for name, shape in layout.shapes.items()]
+    layout = Layout(count, len(factors), size, document["direct"], family_of(coding).extras, correlated, class_terms)
+    matrices = [
+        _optional(blocks, name, layout.defaults().extras) if name == "extras" else _numbers(blocks, name, shape)
+        for name, shape in layout.shapes.items()
+    ]
     model = ScoringModel(
         coding,
         roles,
         labels,
         factors,
-        Parameters(layout, np.hstack(matrices)),
+        Parameters(layout, np.hstack([matrix.reshape(len(blocks), -1) for matrix in matrices])),
         _numbers(blocks, "covariate_mean", (size,)),
         _numbers(blocks, "covariate_cov", (size, size)),
         _numbers(blocks, "proportions"),
         _numbers(blocks, "available", (count,), bool),
         document["one_scale"],
+        document["by_quadrature"],
     )
     _check_parameters(model)
     return model
@@ -207,24 +227,21 @@ def _check_parameters(model: ScoringModel) -> None:
     _require((parameters.psi > 0).all(), "a residual variance is not positive")
     spreads = np.hstack([parameters.psi, diagonal(parameters.disturbance), diagonal(marginal.disturbance)])
     _require(
-        (abs(marginal.cells) < _LARGEST).all() and (abs(spreads) > 1 / _LARGEST).all(), "a parameter is out of range"
+        ((abs(marginal.cells) < _LARGEST) | np.isinf(marginal.layout.defaults().cells)).all()
+        and (abs(spreads) > 1 / _LARGEST).all(),
+        "a parameter is out of range",
     )
-    _require(not model.too_steep[model.available[:, layout.item_of]].any(), "an item is too steep to score")
-    slopes = parameters.coefs[:, : layout.factors]
-    _require(
-        np.allclose(slopes, slopes[..., layout.item_of])
-        and not model.coding.binary[layout.item_of[layout.items :]].any()
-        and (model.coding.boundary == "inflated" or not layout.heaps),
-        "the heaps do not agree with their items",
-    )
+    _require(not model.too_steep[model.available].any(), "an item is too steep to score")
     _require(model.roles.group is not None or model.available.all(), "an item has no parameters")
     _require(not diagonal(parameters.residual).any(), "a residual covariance stands on the diagonal")
     _require(
         (model.proportions > 0).all() and abs(model.proportions.sum() - 1) < 1e-6, "the proportions do not sum to one"
     )
-    _require((np.diff(parameters.gamma(), axis=-2) > 0).all(), "gamma0 is not below gamma1")
+    _require(
+        model.families[0].allows(parameters.extras), "the gammas are out of order, or do not agree with their items"
+    )
     residuals = parameters.residual.copy()
-    diagonal(residuals)[:] += parameters.variances[:, list(layout.correlated)]
+    diagonal(residuals)[:] += parameters.psi[:, list(layout.correlated)]
     for cov in (parameters.disturbance, model.marginal.disturbance, residuals):
         _require(
             np.allclose(cov, cov.mT) and (np.linalg.eigvalsh(cov) > 0).all(),

@@ -10,11 +10,15 @@ from scipy import sparse
 from scipy.special import ndtr
 
 from contirt.arrays import Array, diagonal
+from contirt.calibration import Calibration
 from contirt.errors import ModelError, listed
-from contirt.estimation.solution import Solution
-from contirt.model.table import ANCHORED, build_table
-from contirt.results import Fit
-from contirt.scoring.calibration import Calibration
+from contirt.inference.quantities import Quantities
+from contirt.inference.solution import Solution
+from contirt.model.parameters import Parameters
+from contirt.model.sharing import ANCHORED
+from contirt.model.table import build_table
+from contirt.results import Fit, announced
+from contirt.scoring.model import ScoringModel
 from contirt.workflows.align_loss import AlignmentLoss
 from contirt.workflows.common import printed, refit, require_groups, require_level, solution_of
 
@@ -69,18 +73,17 @@ def align(fit: Fit, *, level: float = 0.001) -> Alignment:
     require_level(level)
     _require_alignable(solution)
     solution = refit(solution, equal=())
-    configural = fit if solution is fit._solution else Fit._announced(solution)
-    table, (blocks, items, factors) = solution.table, configural._quantities.items.rows
+    configural = fit if solution is fit.solution else announced(solution)
+    quantities, model = Quantities(solution), ScoringModel.of(solution)
+    table, (blocks, items, factors) = solution.table, quantities.items.rows
     scale, shift, errors = np.ones(table.unit.shape), np.zeros(table.unit.shape), np.zeros((2, *table.unit.shape))
     pvalues = np.full((2, *table.answered.shape), np.nan)
     for factor in np.unique(factors):
         own = np.unique(items[factors == factor])
-        found = _align_factor(configural, factor, own, level)
+        found = _align_factor(quantities, model.marginal, factor, own, level)
         scale[:, factor], shift[:, factor], errors[..., factor], pvalues[..., own] = found
 
-    model = replace(configural._model, parameters=configural._model.parameters.scaled(scale).shifted(shift))
-    model = replace(model, one_scale=True)
-    quantities = configural._quantities
+    model = replace(model, parameters=model.parameters.scaled(scale).shifted(shift), one_scale=True)
     aligned = quantities.items.frame(quantities.items.values(model.marginal))
     aligned["alpha_pvalue"], aligned["b_pvalue"] = pvalues[:, blocks, items]
     aligned["flagged"] = (pvalues[:, blocks, items] < level).any(0)
@@ -88,7 +91,7 @@ def align(fit: Fit, *, level: float = 0.001) -> Alignment:
     columns = model.marginal.means, diagonal(model.marginal.disturbance), *errors
     latent[["mean", "var", "mean_se", "var_se"]] = np.column_stack([column.ravel() for column in columns])
     measured = np.tile(table.acts.loadings.any((0, 1)), len(table.blocks))
-    return Alignment(aligned, latent[measured], Calibration._of(model), configural)
+    return Alignment(aligned, latent[measured], Calibration(model), configural)
 
 
 def _require_alignable(solution: Solution) -> None:
@@ -109,9 +112,11 @@ def _require_alignable(solution: Solution) -> None:
         )
 
 
-def _align_factor(fit: Fit, factor: int, items: Array, level: float) -> tuple[Array, Array, Array, Array]:
+def _align_factor(
+    quantities: Quantities, marginal: Parameters, factor: int, items: Array, level: float
+) -> tuple[Array, Array, Array, Array]:
     """Each group's scale and shift, the (2, groups) errors of mean and variance, and (2, groups, items) p-values."""
-    solution, marginal = fit._solution, fit._model.marginal
+    solution = quantities.solution
     table, counts = solution.table, solution.responses.item_counts[:, items]
     groups, rescales = len(counts), bool((table.unit[:, factor] != ANCHORED).all())
     loss = AlignmentLoss(marginal.loadings[:, items, factor], marginal.intercepts[:, items], counts, rescales)
@@ -119,7 +124,7 @@ def _align_factor(fit: Fit, factor: int, items: Array, level: float) -> tuple[Ar
     mean, log_sd, loadings, intercepts = loss.aligned(x)
 
     # The delta method, with the minimum as an implicit function of the configural estimates.
-    cov, moves = _configural_covariance(fit, factor, items), loss.sensitivity(x)
+    cov, moves = _configural_covariance(quantities, marginal, factor, items), loss.sensitivity(x)
     cross = cov @ moves.T
     scale_cov, pvalues = moves @ cross, np.full((2, *counts.shape), np.nan)
     for item in range(len(items)):
@@ -142,13 +147,12 @@ def _align_factor(fit: Fit, factor: int, items: Array, level: float) -> tuple[Ar
     errors = np.sqrt([((jacobian @ scale_cov) * jacobian).sum(1) for jacobian in (of_mean, of_log_scale)])
     errors[1] *= 2 * scale**2 * marginal.disturbance[:, factor, factor]
     if not rescales:
-        errors[1] = fit._quantities.latent_estimates[1][1].reshape(groups, -1)[:, factor]
+        errors[1] = quantities.latent_estimates[1][1].reshape(groups, -1)[:, factor]
     return scale, shift, errors, pvalues
 
 
-def _configural_covariance(fit: Fit, factor: int, items: Array) -> Array:
+def _configural_covariance(quantities: Quantities, marginal: Parameters, factor: int, items: Array) -> Array:
     """Of the loadings and then the intercepts, each (groups, items) and flattened. Zero for an unseen item."""
-    quantities, marginal = fit._quantities, fit._model.marginal
     columns, (block, item, on) = quantities.items.columns, quantities.items.rows
     rows = np.flatnonzero(on == factor)
     alpha = marginal.loadings[block[rows], item[rows], factor]
@@ -163,7 +167,7 @@ def _configural_covariance(fit: Fit, factor: int, items: Array) -> Array:
     by_quantity = sparse.vstack([spread @ of_alpha, spread @ of_intercept], format="csr")
     jacobian = by_quantity @ quantities.item_jacobian
     sampled = by_quantity @ quantities.covariate_errors(quantities.item_values, pick.shape[0])
-    return jacobian @ (jacobian @ fit._solution.covariance).T + sampled @ sampled.T
+    return jacobian @ (jacobian @ quantities.solution.covariance).T + sampled @ sampled.T
 
 
 def _against_invariant(values: Array, cov: Array, counts: Array, level: float) -> Array:

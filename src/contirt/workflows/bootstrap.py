@@ -16,17 +16,16 @@ from contirt.errors import ConvergenceWarning, DataError, ModelError, require_co
 from contirt.estimation.checks import FEWEST_PERSONS
 from contirt.estimation.estimate import estimate
 from contirt.estimation.multistart import is_collapsed, reordered
-from contirt.estimation.native import TOLERANCE
-from contirt.estimation.quantities import Quantities, label_of
-from contirt.estimation.solution import Solution
-from contirt.likelihood.block import Block
-from contirt.likelihood.gradient import ExpectedSums
-from contirt.likelihood.posterior import posterior
-from contirt.likelihood.rows import cross_products, rows_from_products
+from contirt.estimation.optimiser import TOLERANCE, climb
+from contirt.inference.quantities import Quantities, label_of
+from contirt.inference.solution import Solution
+from contirt.likelihood.batch import batch_from_products, cross_products
+from contirt.likelihood.objective import Objective
 from contirt.model.parameters import Parameters
 from contirt.model.scale import oriented
 from contirt.parallel import run_tasks
 from contirt.results import Fit
+from contirt.workflows.common import solution_of
 
 MOST_FAILED = 0.05  # the share of replicates that may fail without a warning
 _JOINT_STEPS = 60
@@ -105,9 +104,8 @@ def bootstrap(
     ConvergenceWarning
         If more than 5% of the replicates fail.
     """
-    if not isinstance(fit, Fit):
-        raise ModelError(f"ct.bootstrap takes a fit, not a {type(fit).__name__}. Fit the model first, as with ct.crm.")
-    solution, quantities = fit._solution, fit._quantities
+    solution = solution_of(fit, "ct.bootstrap", "ct.crm, ct.mixture or ct.rasch")
+    quantities = Quantities(solution)
     solution.responses.require_persons("The bootstrap")
     require_count("replicates", replicates, 2)
     if not isinstance(level, Real) or not 0 < float(level) < 1:
@@ -168,7 +166,7 @@ def _draws(quantities: Quantities, items: Array, latent: Array, index: pd.Index)
     ]
     values = np.hstack([items.reshape(len(index), -1), latent.reshape(len(index), -1)])
     draws = pd.DataFrame(values, index, [*quantities.items.labels(), *names])
-    unwanted = [] if quantities.solution.likelihood.is_mixture else names[2 * table.unit.size :]
+    unwanted = [] if quantities.solution.table.is_mixture else names[2 * table.unit.size :]
     return draws.loc[:, ~draws.columns.duplicated() & ~draws.columns.isin(unwanted) & ~np.isnan(values).all(0)]
 
 
@@ -224,51 +222,39 @@ def _run(solution: Solution, seeds: Array) -> list[_Replicate | str]:
         if len(places):
             values = map(_Replicate, quantities.item_values(parameters), quantities.latent_values(parameters))
             found = dict(zip(places.tolist(), values, strict=True))
-    shares = Classification.of(solution, "The bootstrap").shares if solution.likelihood.is_mixture else None
+    shares = Classification.of(solution, "The bootstrap").shares if solution.table.is_mixture else None
     return [found.get(place) or _refit(quantities, each, shares) for place, each in enumerate(counts)]
 
 
 def _resampled_products(solution: Solution, counts: Array) -> tuple[Array, Array]:
     """The replicates in which every group has enough persons, and their (replicates, groups, ...) cross-products."""
-    likelihood, size = solution.likelihood, solution.table.layout.items + 1
+    batches, size = solution.problem.batches, solution.table.layout.items + 1
     sizes = np.stack([counts[:, members].sum(1) for members in solution.responses.members], 1)
     products = np.zeros((*sizes.shape, size, size))
-    for batch in likelihood.person_batches():
-        for total, weights in zip(products[:, batch.group], counts[:, batch.persons] * batch.rows.weights, strict=True):
-            total += cross_products([replace(batch.rows, weights=weights)])
+    for batch in batches.of_persons():
+        for total, weights in zip(products[:, batch.group], counts[:, batch.persons] * batch.weights, strict=True):
+            total += cross_products([replace(batch, weights=weights)])
     places = np.flatnonzero((sizes >= FEWEST_PERSONS).all(1))
     products = products[places]
     return places, products * (sizes[places, :, None, None] / products[..., :1, :1])  # weights sum to each group's N
 
 
 def _refit_together(solution: Solution, counts: Array) -> tuple[Array, Parameters]:
-    """The replicates that steps by the fit's own information bring to a maximum, and their parameters.
-
-    Such steps cannot settle anywhere but at a maximum. Those that stray or crawl are left to the full engine.
-    """
+    """The replicates that one joint climb from the fit brings to a proper maximum, and their parameters."""
     table, (places, products) = solution.table, _resampled_products(solution, counts)
-    everything = rows_from_products(products, solution.likelihood.centre)
-    x, settled = np.tile(solution.x, (len(places), 1)), np.full(len(places), False)
-    active, length, last = np.arange(len(places)), np.ones(len(places)), np.zeros(x.shape)
+    if not len(places):
+        return places, solution.parameters
+    batch = batch_from_products(products, solution.problem.batches.centre, np.arange(len(table.blocks)))
     with np.errstate(all="ignore"):
-        for _ in range(_JOINT_STEPS):
-            if not len(active):
-                break
-            grid, block = everything.grid.with_values(everything.logits[active]), Block(table.expand(x[active]))
-            rows = replace(everything, grid=grid, design=everything.design[active], weights=everything.weights[active])
-            gradient = table.collect(ExpectedSums(block, rows, posterior(block, rows), rows.weights).gradient())
-            step = gradient @ solution.inverse_information
-            ascent = (step * gradient).sum(1)
-            # Barzilai and Borwein's length: it makes up for a curvature that differs from the fit's.
-            before = last[active]
-            slope = ((before @ solution.information) * before).sum(1)
-            ratio = slope / (slope - (before * gradient).sum(1))
-            length[active] = np.clip(np.where(ratio > 0, length[active] * ratio, 1.0), 0.2, 3.0)
-            last[active] = step
-            x[active] += length[active, None] * step
-            proper = (x[active] > solution.floor).all(1)
-            settled[active] = proper & (ascent < TOLERANCE * solution.responses.nobs)
-            active = active[proper & ~settled[active]]
+        x, _, settled, _ = climb(
+            Objective(table, [batch]),
+            np.tile(solution.x, (len(places), 1)),
+            solution.floor,
+            steps=_JOINT_STEPS,
+            tolerance=TOLERANCE,
+            metric=solution.inverse_information,
+        )
+        settled &= (x > 10 * solution.floor).all(1)  # on the log scale, a variance on its way to zero seems to settle
         parameters = table.expand(x[settled])
         agreement = parameters.standardised_loadings() * solution.parameters.standardised_loadings()
     aligned = (agreement.sum(-2) > 0).all((1, 2))

@@ -11,19 +11,21 @@ import pandas as pd
 
 from contirt.arrays import Seed
 from contirt.data.columns import as_names
+from contirt.data.responses import Responses
 from contirt.diagnostics.classification import Classification
 from contirt.diagnostics.fit_measures import information_criteria
 from contirt.errors import DataError, HeywoodWarning, ModelError, require_count, seeded
 from contirt.estimation.estimate import estimate
-from contirt.estimation.solution import Solution
 from contirt.estimation.verdict import cautions
 from contirt.estimators import MOST_CLASSES
+from contirt.inference.solution import Solution
 from contirt.model.spec import Spec
 from contirt.parallel import require_jobs, run_tasks
 from contirt.results import Fit
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.simulation import simulate_like
 from contirt.workflows.bootstrap import MOST_FAILED
+from contirt.workflows.common import solution_of
 
 _MEASURES = ["llf", "npar", "aic", "bic", "bic2", "icl", "entropy", "smallest_class"]
 _TEST = ["statistic", "pvalue", "replicates"]
@@ -88,9 +90,10 @@ def select_classes(
     n_jobs
         How many workers to use, as in joblib. It does not change the result.
     """
-    counts = _checked(fit, classes, replicates)
+    given = solution_of(fit, "ct.select_classes", "ct.mixture")
+    counts = _checked(given.responses, classes, replicates)
     require_jobs(n_jobs)
-    given, spec = fit._solution, replace(fit._solution.spec, engine="native")
+    spec = replace(given.spec, engine="native")
     if starts is not None:
         require_count("starts", starts)
         spec = replace(spec, starts=int(starts))
@@ -130,11 +133,8 @@ def _counted(classes: int) -> str:
     return "1 class" if classes == 1 else f"{classes} classes"
 
 
-def _checked(fit: Fit, classes: Any, replicates: int) -> list[int]:
+def _checked(responses: Responses, classes: Any, replicates: int) -> list[int]:
     """The numbers of classes in rising order, if the request can be met."""
-    if not isinstance(fit, Fit):
-        raise ModelError(f"ct.select_classes takes a fit, not a {type(fit).__name__}. Fit it first, with ct.mixture.")
-    responses = fit._solution.responses
     responses.require_persons("A mixture")
     if responses.persons.group is not None:
         raise ModelError(

@@ -1,4 +1,4 @@
-"""What the workflows on groups share: checking their fit, refitting it, and printing a result."""
+"""What the workflows share: checking their fit, refitting it, and printing a result."""
 
 from __future__ import annotations
 
@@ -14,21 +14,21 @@ import pandas as pd
 from contirt.arrays import Array
 from contirt.errors import ModelError, shown
 from contirt.estimation.estimate import estimate
-from contirt.estimation.solution import Solution
+from contirt.inference.solution import Solution
 from contirt.model.parameters import Parameters
 from contirt.results import Fit
 
 
-def solution_of(fit: Any, workflow: str) -> Solution:
+def solution_of(fit: Any, workflow: str, estimator: str = "ct.crm or ct.rasch") -> Solution:
     """The solution of what a workflow was given as a fit."""
     if not isinstance(fit, Fit):
-        raise ModelError(f"{workflow} takes a fit, not a {type(fit).__name__}. Give the result of ct.crm or ct.rasch.")
-    return fit._solution
+        raise ModelError(f"{workflow} takes a fit, not a {type(fit).__name__}. Give the result of {estimator}.")
+    return fit.solution
 
 
 def require_groups(solution: Solution, workflow: str, remedy: str = "Fit the model with group=.") -> None:
     """Refuse a fit without observed groups."""
-    if solution.likelihood.is_mixture:
+    if solution.table.is_mixture:
         raise ModelError(
             f"{workflow} needs observed groups, and this fit has latent classes. Fit mixtures with different equal= "
             "or free=, and give them to ct.compare."

@@ -7,7 +7,7 @@ import pandas as pd
 
 from contirt.arrays import Array
 from contirt.data.responses import Responses
-from contirt.estimation.solution import Solution
+from contirt.inference.solution import Solution
 from contirt.model.parameters import Parameters
 from contirt.model.table import ParameterTable
 
@@ -18,9 +18,8 @@ def data_difference(first: Solution, second: Solution) -> str | None:
     if set(one.coding.items) != set(other.coding.items):
         return "their items"
     order = _item_order(one, other)
-    for name, fields in (("bounds", ("low", "high")), ("binary", ("binary",)), ("reverse", ("reverse",))):
-        if not all(_same(getattr(one.coding, field), getattr(other.coding, field)[order]) for field in fields):
-            return f"{name}="
+    if difference := one.coding.difference(other.coding.take(order)):
+        return f"{difference[0]}="
     if one.nobs != other.nobs:
         return f"their rows ({one.nobs:,} and {other.nobs:,} persons; a row without a group or covariate is left out)"
     if one.moments or other.moments:
@@ -38,10 +37,12 @@ def data_difference(first: Solution, second: Solution) -> str | None:
         return "weights= (which are normalised within each group)"
     if not _same(_clusters(one, rows), _clusters(other, matching)):
         return "cluster="
+    if one.coding.rounding != other.coding.rounding:
+        return f"rounding= ({one.coding.rounding} and {other.coding.rounding})"
     if one.coding.boundary != other.coding.boundary:
         return f"boundary= ({one.coding.boundary!r} and {other.coding.boundary!r})"
-    if not (_same(one.coding.step, other.coding.step[order]) and _same(one.coding.margin, other.coding.margin[order])):
-        return "step="
+    if not _same(_steps(one, rows, np.arange(len(order))), _steps(other, matching, order)):
+        return "step=" + " (which is found for each group)" * bool(one.coding.group_steps or other.coding.group_steps)
     if not one.is_linear and first.spec.quadrature_points != second.spec.quadrature_points:
         return "quadrature_points="
     return None
@@ -75,6 +76,13 @@ def _cells(responses: Responses, rows: Array, item_ranks: Array) -> tuple[Array,
     return np.bincount(found.person, minlength=len(rows)), items[order], found.values[order]
 
 
+def _steps(responses: Responses, rows: Array, order: Array) -> Array:
+    """For each of these persons, a number that tells the steps and margins of their items from any others."""
+    marks = np.sqrt(np.arange(2, 2 + 2 * len(order)))
+    sums = np.array([np.log(np.append(each.step[order], each.margin[order])) @ marks for each in responses.codings])
+    return sums[0 * rows if responses.persons.group is None else responses.persons.group[rows]]
+
+
 def _clusters(responses: Responses, rows: Array) -> Array:
     cluster = responses.persons.cluster
     return np.arange(len(rows)) if cluster is None else pd.factorize(cluster[rows])[0]
@@ -94,6 +102,8 @@ def nesting_obstacle(restricted: Solution, general: Solution) -> str | None:
     inner, outer = restricted.table, general.table
     if (restricted.spec.classes or 1) != (general.spec.classes or 1):
         return "they have different numbers of classes (see ct.select_classes)"
+    if (inner.family.names != outer.family.names[_item_order(restricted.responses, general.responses)]).any():
+        return "a binary item has another curve where its residual is correlated (test that by fit.t_test)"
     if inner.size == outer.size:
         return "they have equally many parameters"
     blocks = _containing_blocks(restricted, general)
@@ -141,7 +151,7 @@ def _meets_constraints(restricted: Solution, general: Solution, blocks: Array) -
     if placed is None:
         return False
     bears = table.layout.filled(False, len(blocks))
-    bears.coefs[..., : table.layout.items], bears.variances[:] = table.answered[:, None], table.answered
+    bears.coefs[:], bears.psi[:] = table.answered[:, None], table.answered
     bears.paths[:] = bears.disturbance[:] = bears.residual[:] = True
     if not set(restricted.table.covariates) <= set(table.covariates):  # coded in another way, so slopes don't pair up
         bears.paths[..., factors + 1 :] = bears.coefs[:, factors + 1 :] = False
@@ -164,7 +174,7 @@ def _in_layout_of(restricted: Solution, general: Solution, blocks: Array) -> Par
     placed, among = layout.filled(0.0, len(blocks)), order[list(layout.correlated)]
     if not set(inner.layout.correlated) <= set(among):
         return None
-    placed.coefs[:, :given, : layout.items], placed.variances[:] = inner.coefs[:, :given, order], inner.psi[:, order]
+    placed.coefs[:, :given], placed.psi[:] = inner.coefs[:, :given, order], inner.psi[:, order]
     placed.paths[..., :given], placed.disturbance[:] = inner.paths[..., :given], inner.disturbance
     if len(among):
         placed.residual[:] = inner.residual_cov()[:, among[:, None], among] * (1 - np.eye(len(among)))
@@ -175,5 +185,5 @@ def _in_layout_of(restricted: Solution, general: Solution, blocks: Array) -> Par
             new = given + general.table.covariates.index(name)
             placed.paths[..., new] = inner.paths[..., old]
             if inner.layout.direct:
-                placed.coefs[:, new, : layout.items] = inner.coefs[:, old, order]
+                placed.coefs[:, new] = inner.coefs[:, old, order]
     return placed

@@ -10,9 +10,9 @@ import pandas as pd
 
 from contirt.data.columns import as_names
 from contirt.diagnostics.fit_measures import information_criteria
-from contirt.diagnostics.likelihood_ratio import RatioTest, likelihood_ratio
 from contirt.errors import ModelError, shown
-from contirt.estimation.solution import Solution
+from contirt.inference.likelihood_ratio import RatioTest, likelihood_ratio
+from contirt.inference.solution import Solution
 from contirt.results import Fit
 from contirt.workflows.common import solution_of
 from contirt.workflows.comparable import data_difference, nesting_obstacle, structures_match

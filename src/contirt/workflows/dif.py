@@ -12,8 +12,8 @@ import pandas as pd
 from contirt.arrays import Array
 from contirt.data.columns import as_names, locate
 from contirt.errors import ModelError, listed, require_choice
-from contirt.estimation.solution import Solution
-from contirt.results import Fit
+from contirt.inference.solution import Solution
+from contirt.results import Fit, announced
 from contirt.workflows.common import printed, require_groups, require_level, solution_of
 from contirt.workflows.dif_effects import COLUMNS, Effects
 from contirt.workflows.dif_search import Hypotheses, ItemTests, purify, scan
@@ -127,7 +127,7 @@ def dif(fit: Fit, anchors: Any = None, *, adjust: str = "holm", level: float = 0
         by_focal,
         effects.of_test(final),
         tuple(coding.index[table["anchor"]]),
-        fit if final is solution else Fit._announced(final),
+        fit if final is solution else announced(final),
         (*_notes(table, hypotheses, kept, anchors is None), *(row.failure for row in rows if row.failure)),
     )
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from contirt.arrays import Array
 from contirt.data.responses import Responses
-from contirt.estimation.solution import Solution
+from contirt.inference.solution import Solution
 from contirt.model.parameters import Parameters
 from contirt.scoring.curves import Curves
 from contirt.workflows.common import theta_points
@@ -57,10 +57,10 @@ def _sizes(gaps: Array, weights: Array, sd: float) -> list[Array]:
 
 def _expected_scores(solution: Solution) -> Iterator[tuple[Array, Array, Array]]:
     """For each contrast: (points, items) under the focal and the reference parameters, and the points' weights."""
-    coding = solution.responses.coding
+    family = solution.table.family
     for focal, reference, compared in (_groups if len(solution.table.blocks) > 1 else _covariates)(solution):
         theta, weights = theta_points(focal)
-        first, second = (np.where(compared, Curves(coding, p, theta).expected(), np.nan) for p in (focal, reference))
+        first, second = (np.where(compared, Curves(family, p, theta).expected(), np.nan) for p in (focal, reference))
         yield first, second, weights
 
 
@@ -69,10 +69,11 @@ def _groups(solution: Solution) -> Iterator[tuple[Parameters, Parameters, Array]
     table, parameters, (mean, cov) = solution.table, solution.parameters, solution.covariate_moments
     layout = table.layout
     first = table.answered.argmax(0)  # stands in for the reference where that never saw the item
-    coefs = parameters.coefs[first[layout.item_of], : layout.factors + 1, np.arange(len(layout.item_of))].T
+    borrowed = parameters.by_item[first, :, np.arange(layout.items)].T
     for block in range(1, len(table.blocks)):
         swapped = parameters[block].copy()
-        swapped.coefs[: layout.factors + 1] = coefs
+        swapped.coefs[: layout.factors + 1] = borrowed[: layout.factors + 1]
+        swapped.extras[:] = borrowed[len(swapped.coefs) + 1 :]
         own, other = (each.marginal(mean[block], cov[block]) for each in (parameters[block], swapped))
         yield own, other, table.answered[block] & (first != block)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -9,11 +10,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from contirt.arrays import Array
-from contirt.diagnostics.likelihood_ratio import RatioTest, likelihood_ratio
 from contirt.errors import DataError, ModelError, shown
-from contirt.estimation.solution import Solution
+from contirt.inference.likelihood_ratio import RatioTest, likelihood_ratio
+from contirt.inference.solution import Solution
+from contirt.model.cells import CellMap
 from contirt.model.parameters import Parameters
-from contirt.model.structure import FIXED
+from contirt.model.rows import FIXED
 from contirt.model.table import ParameterTable
 from contirt.parallel import run_tasks
 from contirt.workflows.common import refit
@@ -29,11 +31,12 @@ Freed = Mapping[Hashable, tuple[Hashable, ...]]
 
 def _tied(table: ParameterTable) -> dict[str, Array]:
     """For each parameter, the items in which a label makes it equal to another parameter of the same group."""
-    keys = table.structure.keys.copy()
-    keys.coefs[:, table.layout.items :] = FIXED  # a heap repeats its item's slopes
-    _, which, counts = np.unique(keys.cells, return_inverse=True, return_counts=True)
-    tied = Parameters(keys.layout, (counts[which] > 1) & (keys.cells != FIXED))
-    return {"alpha": np.any(tied.loadings, 1), "b": tied.intercepts, "a": tied.variances}
+    rows = table.rows
+    labels = Counter(rows.label[(rows.block == 0) & (rows.label != "")].tolist())
+    tied = table.flagged(
+        np.isin(rows.label, [label for label, count in labels.items() if count > 1]) & (rows.free != FIXED)
+    )[0]
+    return {"alpha": np.any(tied.loadings, 1), "b": tied.intercepts, "a": tied.psi}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +51,7 @@ class Hypotheses:
     def for_groups(cls, solution: Solution) -> Hypotheses:
         """Free b, then α. A parameter that `fixed=` sets, or that a label ties to another, stays as it is."""
         spec, table = solution.spec, solution.table
-        equal = ("b",) if spec.rasch else ("alpha", "b", "a") if "a" in spec.equal else ("alpha", "b")
+        equal = spec.preset.among({"alpha", "b", *spec.equal})
         # What free= has released from fixed= is an ordinary parameter, to be shared or not.
         fixed = {
             item: {name: value for name, value in values.items() if name not in spec.free.get(item, ())}
@@ -67,7 +70,7 @@ class Hypotheses:
             if table.answered[:, place].sum() > 1 and "b" not in held:
                 kept = ("a",) if "a" in freed else ()
                 steps[item] = [kept, (*kept, "b")]
-                if not spec.rasch and "alpha" not in held:
+                if "alpha" in equal and "alpha" not in held:
                     steps[item].append(("alpha",))
         return cls("free", steps, refit(solution, equal=equal, fixed=fixed))
 
@@ -99,7 +102,9 @@ class Hypotheses:
     def suspects(self) -> frozenset[Hashable]:
         """The items that the user's model releases already, which are never anchors."""
         table = self.shared.table
-        in_syntax = np.any(table.structure.written.coefs[table.layout.factors + 1 :], 0) & (self.option == "direct")
+        in_syntax = np.any(table.flagged(table.rows.written).coefs[0, table.layout.factors + 1 :], 0) & (
+            self.option == "direct"
+        )
         return frozenset(
             item
             for place, item in enumerate(table.items)
@@ -227,9 +232,10 @@ def _most_strained(hypotheses: Hypotheses, baseline: Solution, out: frozenset[Ha
     if not spare.any() or (hypotheses.option == "direct" and not layout.direct):
         return None
     cells = baseline.parameters.cells
-    every_cell = replace(table, free=Parameters(layout, np.arange(cells.size).reshape(cells.shape)))
-    found = baseline.likelihood.for_table(every_cell).evaluate(cells.ravel(), curvature=True)
+    every_cell = CellMap(Parameters(layout, np.arange(cells.size).reshape(cells.shape)), table.values)
+    found = replace(baseline.problem.objective, cells=every_cell).evaluate(
+        cells.ravel(), curvature=True, starts=baseline.sites
+    )
     strain = Parameters(layout, (found.gradient**2 / np.maximum(found.curvature, 1e-12)).reshape(cells.shape)).coefs
-    by_outcome = strain[:, layout.factors + 1 :] if hypotheses.option == "direct" else strain * (table.free.coefs >= 0)
-    by_item = np.bincount(layout.item_of, by_outcome.sum((0, 1)))
-    return table.items[int(np.where(spare, by_item, -1).argmax())]
+    pulls = strain[:, layout.factors + 1 :] if hypotheses.option == "direct" else strain * (table.free.coefs >= 0)
+    return table.items[int(np.where(spare, pulls.sum((0, 1)), -1).argmax())]

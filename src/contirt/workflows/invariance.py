@@ -7,14 +7,14 @@ from itertools import pairwise
 
 import pandas as pd
 
-from contirt.diagnostics.likelihood_ratio import likelihood_ratio
-from contirt.estimation.solution import Solution
-from contirt.results import Fit
+from contirt.diagnostics.fit_measures import fit_measures
+from contirt.inference.likelihood_ratio import likelihood_ratio
+from contirt.inference.solution import Solution
+from contirt.results import Fit, announced
 from contirt.workflows.common import printed, refit, require_groups, solution_of
 from contirt.workflows.compare import comparison_table
 
 LEVELS = {"configural": (), "metric": ("alpha",), "scalar": ("alpha", "b"), "strict": ("alpha", "b", "a")}
-RASCH_LEVELS = {"configural": (), "scalar": ("b",)}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,7 +25,8 @@ class Invariance:
     ----------
     table
         A row per level: the columns of `ct.compare`, then `chisq df cfi rmsea srmr cfi_diff rmsea_diff`, and for
-        robust fits `chisq_scaled cfi_scaled rmsea_scaled`. A difference is from the row above.
+        robust fits `chisq_scaled cfi_scaled rmsea_scaled cfi_robust rmsea_robust`.
+        A difference is from the row above.
     fits
         The fit of each level, by name.
     notes
@@ -57,24 +58,26 @@ def invariance(fit: Fit) -> Invariance:
     """
     solution = solution_of(fit, "ct.invariance")
     require_groups(solution, "ct.invariance")
-    levels = RASCH_LEVELS if solution.spec.rasch else LEVELS
-    if solution.responses.coding.binary.all():
-        levels = {name: equal for name, equal in levels.items() if "a" not in equal}
-    solutions = _climb(solution, list(levels.values()))
-    fits = {
-        name: fit if each is solution else Fit._announced(each) for name, each in zip(levels, solutions, strict=True)
+    known = solution.spec.preset.among({"alpha", "b", "a" if solution.table.family.has_variance.any() else None})
+    levels = {
+        name: tuple(each for each in equal if each in known)
+        for name, equal in LEVELS.items()
+        if not equal or equal[-1] in known
     }
+    solutions = _climb(solution, list(levels.values()))
+    fits = {name: fit if each is solution else announced(each) for name, each in zip(levels, solutions, strict=True)}
     tests = [likelihood_ratio(restricted, general) for general, restricted in pairwise(solutions)]
     table = comparison_table(solutions, tests, pd.Index(list(levels), name="level"))
 
-    measures = pd.DataFrame([each._measures.values for each in fits.values()], table.index)
+    found = [fit_measures(each) for each in solutions]
+    measures = pd.DataFrame([each.values for each in found], table.index)
     table = table.join(measures[["chisq", "df", "cfi", "rmsea", "srmr"]])
     table = table.join(measures[["cfi", "rmsea"]].diff().add_suffix("_diff"))
-    notes = list(dict.fromkeys(each._measures.note for each in fits.values() if each._measures.note))
-    if notes and not solution.responses.is_linear:
-        notes.append("chisq_diff and pvalue come from the fits' own likelihoods.")
+    notes = list(dict.fromkeys(each.note for each in found if each.note))
+    if not solution.responses.is_linear:
+        notes.append("chisq and the indices are of the underlying logits; chisq_diff is from the fits' likelihoods.")
     if solution.spec.se == "robust":
-        table = table.join(measures[["chisq_scaled", "cfi_scaled", "rmsea_scaled"]])
+        table = table.join(measures[["chisq_scaled", "cfi_scaled", "rmsea_scaled", "cfi_robust", "rmsea_robust"]])
         notes.append("chisq_diff is scaled, because the fit has robust errors.")
     return Invariance(table, fits, tuple(notes))
 

@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array
+from contirt.calibration import Calibration
 from contirt.data.columns import as_names, locate
 from contirt.errors import DataError, ModelError, listed, require_choice, shown
 from contirt.results import Fit
 from contirt.scoring.anchors import depends_on_boundary
-from contirt.scoring.calibration import Calibration
-from contirt.scoring.curves import Curves
 from contirt.scoring.model import ScoringModel
 from contirt.workflows.common import printed, theta_points
 
@@ -63,20 +62,22 @@ def link(new: Fit | Calibration, base: Fit | Calibration, *, method: str = "haeb
     here, there = source.item_positions(common, "items="), target.item_positions(common, "items=")
     _require_same_coding(source, target, here, there)
     theta, weights = theta_points(target.marginal[0])
-    wanted = Curves(target.coding, target.marginal[0], theta).expected()[:, there]
+    wanted = target.curves(0, theta).expected()[:, there]
 
     def gaps(slope: float, intercept: float) -> Array:
-        return Curves(source.coding, source.marginal[0], (theta - intercept) / slope).expected()[:, here] - wanted
+        return source.curves(0, (theta - intercept) / slope).expected()[:, here] - wanted
 
     (alpha, b), (base_alpha, base_b) = _alpha_and_b(source, here), _alpha_and_b(target, there)
-    rasch = all(model.has_equal_slopes and (model.marginal.loadings == 1).all() for model in (source, target))
+    unit_slope = all(model.has_equal_slopes and (model.marginal.loadings == 1).all() for model in (source, target))
     slope = np.copysign(np.linalg.norm(alpha) / np.linalg.norm(base_alpha), alpha @ base_alpha)
     if method == "haebara":
         ranges = (target.coding.high - target.coding.low)[there]
         start = slope, np.average(base_b - slope * b, weights=base_alpha**2)
-        slope, intercept = _least_gaps(lambda *line: gaps(*line) / ranges * np.sqrt(weights)[:, None], start, rasch)
+        slope, intercept = _least_gaps(
+            lambda *line: gaps(*line) / ranges * np.sqrt(weights)[:, None], start, unit_slope
+        )
     else:
-        if not rasch:
+        if not unit_slope:
             if min(b.std(), base_b.std()) < 1e-8:
                 raise ModelError('The mean-sigma link needs two common items that differ in b. Use method="haebara".')
             slope = np.copysign(base_b.std() / b.std(), slope)
@@ -85,7 +86,7 @@ def link(new: Fit | Calibration, base: Fit | Calibration, *, method: str = "haeb
     table = {"b_base": base_b, "b_linked": slope * b + intercept, "alpha_base": base_alpha}
     table |= {"alpha_linked": alpha / slope, "drift": np.sqrt(weights @ gaps(slope, intercept) ** 2)}
     moved = source.parameters.scaled(np.array([slope])).shifted(np.array([intercept]))
-    calibration = Calibration._of(replace(source, parameters=moved))
+    calibration = Calibration(replace(source, parameters=moved))
     return Link(float(slope), float(intercept), method, pd.DataFrame(table, source.coding.index[here]), calibration)
 
 
@@ -95,7 +96,7 @@ def _model_of(given: Any, name: str) -> ScoringModel:
             f"ct.link takes fits or calibrations, and {name} is a {type(given).__name__}. "
             "Wrap a table of parameters in ct.Calibration."
         )
-    model = given._model
+    model = (given.calibration if isinstance(given, Fit) else given).model
     if len(model.factors) > 1:
         raise ModelError(f"ct.link needs one factor, and {name} has {listed(model.factors)}. Fit and link each apart.")
     if not model.one_scale:
@@ -123,13 +124,11 @@ def _common_items(source: ScoringModel, target: ScoringModel, items: Any) -> lis
 
 
 def _require_same_coding(source: ScoringModel, target: ScoringModel, here: Array, there: Array) -> None:
-    for option, field in (("binary", "binary"), ("bounds", "low"), ("bounds", "high"), ("reverse", "reverse")):
-        differs = getattr(source.coding, field)[here] != getattr(target.coding, field)[there]
-        if differs.any():
-            raise DataError(
-                f"Item {shown(source.coding.items[here[differs.argmax()]])} has other {option}= in new than in base, "
-                "so its parameters do not compare. Give it the same in both, or leave it out with items=."
-            )
+    if difference := source.coding.take(here).difference(target.coding.take(there)):
+        raise DataError(
+            f"Item {shown(source.coding.items[here[difference[1]]])} has other {difference[0]}= in new than in base, "
+            "so its parameters do not compare. Give it the same in both, or leave it out with items=."
+        )
     treatments = source.coding.boundary, target.coding.boundary
     if treatments[0] != treatments[1] and depends_on_boundary(source, here) and depends_on_boundary(target, there):
         raise ModelError(

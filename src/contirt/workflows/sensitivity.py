@@ -15,11 +15,12 @@ from contirt.arrays import Array
 from contirt.data.coding import BOUNDARIES, Coding
 from contirt.data.columns import as_names
 from contirt.data.responses import Responses
+from contirt.data.treatment import treated
 from contirt.diagnostics.classification import Classification
 from contirt.errors import DataError, ModelError, require_choice, shown
 from contirt.estimation.estimate import estimate
-from contirt.estimation.solution import Solution
 from contirt.estimation.verdict import cautions
+from contirt.inference.solution import Solution
 from contirt.model.scale import oriented
 from contirt.results import Fit
 from contirt.workflows.bootstrap import matched
@@ -88,7 +89,7 @@ def sensitivity(fit: Fit, *, boundaries: Any = None, maxima: Any = None) -> Sens
     solution = solution_of(fit, "ct.sensitivity")
     responses = solution.responses
     responses.require_persons("ct.sensitivity")
-    if responses.coding.binary.all():
+    if not solution.table.family.has_variance.any():
         raise ModelError("ct.sensitivity varies the bounds of continuous items, and this fit has none. Leave it out.")
     variants = [*_treatments(responses, boundaries), *_maxima(responses.coding, maxima)]
     compare = partial(_changes, fit.item_params(), _scores(fit))
@@ -147,7 +148,7 @@ def _maxima(coding: Coding, maxima: Any) -> Iterator[_Variant]:
 
 
 def _refit(solution: Solution, variant: _Variant) -> Solution:
-    responses, coding = solution.responses.treated(variant.boundary), solution.responses.coding
+    responses, coding = solution.responses, solution.responses.coding
     if (moved := variant.high != coding.high).any():
         for item in coding.index[moved]:
             if item in solution.spec.fixed and set(solution.spec.fixed[item]) != {"alpha"}:
@@ -156,8 +157,9 @@ def _refit(solution: Solution, variant: _Variant) -> Solution:
                     "Vary the other items, with maxima=[{item: maximum}]."
                 )
         responses = responses.recoded(replace(responses.coding, high=variant.high))
+    responses = treated(responses, variant.boundary, coding.rounding and variant.boundary != "half_step")
     spec = replace(solution.spec, engine="native")
-    if not solution.likelihood.is_mixture:
+    if not solution.table.is_mixture:
         return estimate(responses, spec, near=solution)
     # The fit's classes may lie far from these logits, and from there one class would take everyone.
     found = estimate(responses, spec)
@@ -168,7 +170,7 @@ def _refit(solution: Solution, variant: _Variant) -> Solution:
 
 def _scores(fit: Fit) -> Array:
     """(persons, factors)."""
-    return fit.theta().iloc[:, : 2 * len(fit._solution.table.factors) : 2].to_numpy()
+    return fit.theta().iloc[:, : 2 * len(fit.calibration.model.factors) : 2].to_numpy()
 
 
 def _changes(items: pd.DataFrame, scores: Array, other: Fit) -> dict[str, Any]:
@@ -184,5 +186,5 @@ def _changes(items: pd.DataFrame, scores: Array, other: Fit) -> dict[str, Any]:
         "a_ratio": ratios["a"],
         "alpha_ratio": ratios["alpha"],
         "b_max_change": (new_items["b"] - items["b"].to_numpy()).abs().max(),
-        "note": " ".join(map(str, cautions(other._solution))),
+        "note": " ".join(map(str, cautions(other.solution))),
     }

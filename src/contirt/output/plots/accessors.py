@@ -11,13 +11,13 @@ from matplotlib.axes import Axes
 
 from contirt.arrays import Array
 from contirt.diagnostics import dependence
-from contirt.estimation.solution import Solution
+from contirt.inference.solution import Solution
 from contirt.output.plots import curves, distributions, misfit
 from contirt.output.plots.canvas import MOST_LINES
 from contirt.output.plots.path import path_diagram
 from contirt.output.plots.sample import Sample
 from contirt.output.plots.view import View, factor_position, item_positions
-from contirt.scoring.calibration import Calibration
+from contirt.scoring.equating import conversion
 from contirt.scoring.model import ScoringModel
 
 
@@ -28,8 +28,8 @@ class CalibrationPlots:
     `factor` is the factor along the θ axis, by default the first that the items measure.
     """
 
-    def __init__(self, calibration: Calibration) -> None:
-        self._calibration, self._model = calibration, calibration._model
+    def __init__(self, model: ScoringModel) -> None:
+        self._model = model
 
     def __repr__(self) -> str:
         return f"<Plots: {', '.join(name for name in dir(self) if not name.startswith('_'))}>"
@@ -87,7 +87,7 @@ class CalibrationPlots:
         self, ax: Axes | None = None, *, source: Hashable, target: Hashable, block: Hashable | None = None
     ) -> Axes:
         """The score on the item `target` that has the same θ as each score on `source`."""
-        table = self._calibration.equate(source=source, target=target, block=block)
+        table = conversion(self._model, source, target, block, None)
         return curves.equating(ax, self._model, table, block)
 
     def theta(self, ax: Axes | None = None, *, factor: str | None = None) -> Axes:
@@ -105,20 +105,20 @@ class FitPlots(CalibrationPlots):
     """The plots of a calibration, with the observed data, and those of persons and residuals."""
 
     def __init__(self, solution: Solution) -> None:
-        super().__init__(Calibration._of(ScoringModel.of(solution)))
-        self._solution = solution
+        super().__init__(ScoringModel.of(solution))
+        self.solution = solution
 
     @cached_property
     def _sample(self) -> Sample:
-        return Sample.of(self._model, self._solution.responses)
+        return Sample.of(self._model, self.solution.responses)
 
     @property
     def _observed(self) -> Sample | None:
-        return None if self._solution.responses.moments else self._sample
+        return None if self.solution.responses.moments else self._sample
 
     @property
     def _answered(self) -> Array | None:
-        responses = self._solution.responses
+        responses = self.solution.responses
         return responses.item_counts.sum(0) / responses.nobs
 
     def person_item(
@@ -146,4 +146,4 @@ class FitPlots(CalibrationPlots):
         """A map of each pair's residual correlation, less the value that the model implies."""
         index = self._model.coding.index
         chosen = index if items is None else index[item_positions(self._model, items)]
-        return misfit.correlations(ax, dependence.local_dependence(self._solution), chosen)
+        return misfit.correlations(ax, dependence.local_dependence(self.solution), chosen)

@@ -29,9 +29,9 @@ from contirt.scoring.model import ScoringModel
 
 def operating(ax: Axes | None, view: View, scores: Any) -> Axes:
     """P(X ≥ x | θ) for the first item of the view."""
-    coding, item = view.model.coding, view.items[0]
+    coding, item = view.curves.coding, view.items[0]
     low, high, step = coding.low[item], coding.high[item], coding.step[item]
-    if scores is None and coding.binary[item]:
+    if scores is None and not view.has_variance[item]:
         scores = 1
     elif scores is None:
         inside = np.round(np.linspace(0.1, 0.9, 5) * (high - low) / step) * step
@@ -82,7 +82,7 @@ def expected_score(ax: Axes | None, view: View, blocks: list[int], sample: Sampl
         if sample is None:
             continue
         theta, score, weights = _observed(sample, own, item)
-        if points and not model.coding.binary[item]:
+        if points and view.has_variance[item]:
             some = thinned(len(theta), len(blocks))
             alpha = 0.2 if len(some) > 300 else 0.5
             ax.scatter(theta[some], score[some], 6, color=style["color"], alpha=alpha, linewidths=0)
@@ -94,7 +94,7 @@ def expected_score(ax: Axes | None, view: View, blocks: list[int], sample: Sampl
 
 
 def _score_label(view: View) -> str:
-    return "Probability of a 1" if view.model.coding.binary[view.items].all() else "Raw score"
+    return "Raw score" if view.has_variance[view.items].any() else "Probability of a 1"
 
 
 def _frame_scores(ax: Axes, view: View, low: float, high: float) -> None:
@@ -137,7 +137,7 @@ def information(ax: Axes | None, view: View, answered: Array | None) -> Axes:
     roots = np.sqrt(view.curves.information()[:, items]) * toward
     each, total = roots**2, (roots**2).sum(1)
     if parameters.layout.correlated:  # items whose residuals correlate partly repeat each other
-        sd = np.sqrt(parameters.variances[items])
+        sd = np.sqrt(parameters.psi[items])
         correlation = parameters.residual_cov()[np.ix_(items, items)] / np.outer(sd, sd)
         total = (roots * np.linalg.solve(correlation, roots.T).T).sum(1)
     entries = []

@@ -62,7 +62,8 @@ def path_diagram(ax: Axes | None, model: ScoringModel, block: int, items: Array 
     boxes = {item: _box(ax, model.coding.items[item], 5.3, y) for item, y in zip(items, rows, strict=True)}
     factors = _factors(ax, model, parameters.paths[:, :count] != 0, height, bool(names))
     ax.text(4.25, -0.12, "α", ha="center", va="center", fontsize="small", color=GREY)
-    if not model.coding.binary[items].all():
+    has_variance = model.families[block].has_variance
+    if has_variance[items].any():
         ax.text(6.05, -0.12, "ψ", va="center", fontsize="small", color=GREY)
     for item, box in boxes.items():
         for place, factor in enumerate(np.flatnonzero(parameters.loadings[item])):
@@ -70,8 +71,8 @@ def path_diagram(ax: Axes | None, model: ScoringModel, block: int, items: Array 
         for covariate in np.flatnonzero(parameters.coefs[count + 1 :, item]):
             corner = box.left - [0, 0.11]  # clear of the loading's value
             _arrow(ax, covariates[covariate].right, corner, parameters.coefs[count + 1 + covariate, item], 0.3)
-        if not model.coding.binary[item]:
-            ax.text(6.05, box.y, f"{parameters.variances[item]:.2f}", va="center", fontsize="x-small")
+        if has_variance[item]:
+            ax.text(6.05, box.y, f"{parameters.psi[item]:.2f}", va="center", fontsize="x-small")
     sources = [*factors, None, *covariates]
     for factor, predictor in np.argwhere(parameters.paths):
         if (source := sources[predictor]) is not None:

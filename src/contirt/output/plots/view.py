@@ -60,7 +60,12 @@ class View:
         parameters, factor = self.model.marginal[self.block], self.factor
         slopes = parameters.disturbance[factor] / parameters.disturbance[factor, factor]
         points = parameters.means + np.outer(self.grid - parameters.means[factor], slopes)
-        return Curves(self.model.coding, parameters, points)
+        return self.model.curves(self.block, points)
+
+    @property
+    def has_variance(self) -> Array:
+        """Which of the model's items have continuous scores."""
+        return self.model.families[self.block].has_variance
 
     @property
     def names(self) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from contirt.arrays import Array, diagonal
-from contirt.estimation.solution import Solution
+from contirt.inference.solution import Solution
 from contirt.model.parameters import Parameters
 from contirt.workflows.posterior import families
 from contirt.workflows.posterior.priors import Pooled
@@ -19,7 +19,8 @@ class Density:
 
     def __init__(self, solution: Solution, priors: Mapping[str, Any]) -> None:
         table = solution.table
-        self.likelihood = solution.likelihood.for_table(table)  # refining it must leave the fit as it is
+        self.objective = solution.problem.objective
+        self.sites = solution.sites
         self.free = table.size
         # The fixed values follow the free ones in `x`, so that a family can read either kind in the same way.
         constants, which = np.unique(table.values.cells, return_inverse=True)
@@ -50,7 +51,7 @@ class Density:
         x, by_x, by_u = self.estimates.copy(), np.zeros(len(self.estimates)), np.empty(self.size)
         with np.errstate(all="ignore"):
             steps = [family.apply(u, x) for family in self.families]
-            found = self.likelihood.evaluate(x[: self.free])
+            found = self.objective.evaluate(x[: self.free], starts=self.sites)
             density, by_x[: self.free] = found.llf, found.gradient
             for prior, pullback in reversed(steps):
                 density += prior
@@ -60,7 +61,7 @@ class Density:
 
 def _families(solution: Solution, places: Parameters, priors: Mapping[str, Any]) -> list[families.Family]:
     """Every free parameter in one family. Only an item with one loading has an a, b and alpha to put priors on."""
-    table, binary = solution.table, solution.responses.coding.binary
+    table, binary = solution.table, ~solution.table.family.has_variance
     left = np.arange(places.cells.max() + 1) < table.size
 
     def claim(positions: Array) -> Array:
@@ -77,7 +78,7 @@ def _families(solution: Solution, places: Parameters, priors: Mapping[str, Any])
             sign = np.where(solution.x[positions] < 0, -1.0, 1.0)
             found.append(families.Alphas(positions, name, priors["alpha"], sign=sign))
     for name, kind, cells in (
-        ("a", families.Discriminations, places.variances),
+        ("a", families.Discriminations, places.psi),
         ("b", families.Difficulties, places.intercepts),
     ):
         # A label in the syntax can tie a variance or an intercept across loadings. Then it is no one a or b.
@@ -99,7 +100,7 @@ def _covariances(places: Parameters) -> Array:
     found = []
     for matrix, variances in (
         (places.disturbance, diagonal(places.disturbance)),
-        (places.residual, places.variances[:, list(places.layout.correlated)]),
+        (places.residual, places.psi[:, list(places.layout.correlated)]),
     ):
         row, column = np.triu_indices(variances.shape[-1], 1)
         found.append(np.reshape([matrix[:, row, column], variances[:, row], variances[:, column]], (3, -1)))

@@ -36,7 +36,6 @@ def approximate(density: Density) -> Approximation:
     root = np.diag(_rough_errors(density, u))
     for attempt in range(_ROUNDS):
         u = _mode(density, u, root)
-        density.likelihood.refine(density.parameters(u)[: density.free])
         root, hessian = _curvature(density, u, root)
         spreads = [_Spread(pool, density.parameters(u), u[pool.log_sd], root, hessian) for pool in density.pools]
         if attempt == _ROUNDS - 1 or all(abs(s.mean - s.log_sd) < s.sd / 2 for s in spreads):
@@ -67,7 +66,7 @@ def _rough_errors(density: Density, u: Array) -> Array:
             least[family.positions] = family.unit**2
         if isinstance(family, families.Unbounded | families.Difficulties | families.Covariances):
             stretch[family.positions] = 1.0
-    return (density.likelihood.evaluate(x, curvature=True).curvature * stretch**2 + least) ** -0.5
+    return (density.objective.evaluate(x, curvature=True).curvature * stretch**2 + least) ** -0.5
 
 
 def _moved(u: Array, step: Array) -> Array:

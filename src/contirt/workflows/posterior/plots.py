@@ -13,19 +13,20 @@ from matplotlib.axes import Axes
 from contirt.data.columns import as_names
 from contirt.errors import ModelError, listed
 from contirt.output.plots.canvas import MOST_LINES, add_labels, add_legend, line_style, literal, prepared
-from contirt.workflows.posterior.result import Posterior, variable_name
+from contirt.workflows.posterior.names import columns_of, variable_name
 
 
 @dataclass(frozen=True, eq=False)
 class PosteriorPlots:
     """`labels` are columns of `posterior.draws`. By default they are the four with the least effective sample size."""
 
-    _posterior: Posterior
+    _draws: pd.DataFrame
+    _ess: pd.Series
 
     def _chosen(self, labels: Any) -> pd.DataFrame:
-        ess = self._posterior.table["ess_bulk"]
+        ess = self._ess
         labels = list(ess.nsmallest(4).dropna().index) if labels is None else list(as_names(labels))
-        draws = self._posterior._columns(labels)
+        draws = columns_of(self._draws, labels)
         if not 0 < len(labels) <= MOST_LINES:
             raise ModelError(f"A plot shows 1 to {MOST_LINES} parameters, not {len(labels)}. Change the labels.")
         if fixed := [label for label in labels if ess.isna()[label]]:
@@ -35,7 +36,7 @@ class PosteriorPlots:
     def trace(self, labels: Any = None) -> Any:
         """Each chain's draws in order, in a panel per parameter. It returns what `arviz.plot_trace` does."""
         draws = self._chosen(labels)
-        values = self._posterior._chains(draws)
+        values = draws.to_numpy().reshape(*draws.index.levshape, -1)
         variables = {
             variable_name(literal(label, 200)): (("chain", "draw"), values[..., place])
             for place, label in enumerate(draws.columns)

@@ -12,6 +12,7 @@ import numpy as np
 
 from contirt.arrays import Array
 from contirt.errors import ModelError, require_choice, shown
+from contirt.model.spec import Preset
 
 
 class _Checked:
@@ -98,10 +99,10 @@ _KINDS: dict[str, tuple[type, ...]] = {
 }
 
 
-def read_priors(priors: Any, rasch: bool) -> dict[str, Any]:
+def read_priors(priors: Any, preset: Preset) -> dict[str, Any]:
     """The `priors=` option, checked and completed by the defaults."""
     chosen: dict[str, Prior] = {"a": Pooled(), "b": Pooled(), "alpha": Pooled(), "var": HalfCauchy()}
-    if rasch:
+    if preset.slope is not None:
         chosen = {"b": Normal(sd=1000**0.5), "var": InverseGamma(shape=0.01, rate=0.01)}
     chosen["other"] = Normal(sd=100)
     if priors is not None and not isinstance(priors, Mapping):

@@ -14,11 +14,13 @@ import pandas as pd
 from contirt.arrays import Array, Seed, spans
 from contirt.data.responses import Responses
 from contirt.errors import ConvergenceWarning, ModelError, listed, require_count, seeded_apart, shown
-from contirt.estimation.quantities import Quantities
-from contirt.estimation.solution import Solution
-from contirt.results import Fit
+from contirt.inference.quantities import Quantities
+from contirt.inference.solution import Solution
+from contirt.output.tables import LabelledParameters
 from contirt.scoring import scores
 from contirt.scoring.model import ScoringModel
+from contirt.scoring.new_data import chosen_responses
+from contirt.workflows.posterior.names import columns_of, variable_name
 from contirt.workflows.posterior.predictive import predictive_table
 from contirt.workflows.posterior.priors import Prior
 
@@ -27,11 +29,6 @@ if TYPE_CHECKING:
 
 MOST_R_HAT = 1.01
 LEAST_ESS = 400
-
-
-def variable_name(label: str) -> str:
-    """ArviZ 1 keeps variables in a tree, where a slash would part a path, so it gets a character that looks alike."""
-    return label.replace("/", "\N{DIVISION SLASH}")
 
 
 def covariate_centres(solution: Solution) -> Array:
@@ -76,7 +73,7 @@ class Posterior:
 
     trace: Any
     priors: Mapping[str, Prior]
-    _fit: Fit
+    _fitted: Solution
     _sampled: Solution  # the fit's, with any covariates centred
     _x: Array  # (chains, draws, free parameters of `_sampled`)
     _reported: tuple[Array, Array]  # see `reported_draws`
@@ -118,15 +115,19 @@ class Posterior:
     def _quantities(self) -> Quantities:
         return Quantities(self._sampled)
 
+    @cached_property
+    def _labelled(self) -> LabelledParameters:
+        return LabelledParameters.of(Quantities(self._fitted))
+
     @property
     def _first_path(self) -> int:
         """The first column of `draws` that is neither an item's nor a block's."""
-        return int((self._fit._labelled.kept < sum(each[0, 0].size for each in self._reported)).sum())
+        return int((self._labelled.kept < sum(each[0, 0].size for each in self._reported)).sum())
 
     @cached_property
     def draws(self) -> pd.DataFrame:
         """A row per (chain, draw), with the labels of `fit.params` and then each pool's μ and σ, such as `b_mean`."""
-        labelled, lead = self._fit._labelled, self._x.shape[:2]
+        labelled, lead = self._labelled, self._x.shape[:2]
         values = np.concatenate(
             [*(each.reshape(*lead, -1) for each in self._reported), self._x[..., labelled.paths]], -1
         )
@@ -185,20 +186,14 @@ class Posterior:
         """As `fit.latent_params()`, with the posterior mean, SD and HDI."""
         return self._quantities.latent_frame(**self._estimates(self._reported[1], prob))
 
-    def _columns(self, labels: list[Any]) -> pd.DataFrame:
-        known = self.draws.columns
-        if unknown := [label for label in labels if not isinstance(label, str) or label not in known]:
-            raise ModelError(f"No parameter is labelled {listed(unknown)}. Use the labels {listed(known, 4)}.")
-        return self.draws[labels]
-
     def contrast(self, first: str, second: str | float = 0.0, *, prob: float = 0.95) -> pd.Series:
         """The posterior of one parameter minus another, or minus a number, as in `contrast("b[q1]", "b[q2]")`.
 
         It has the columns of `summary()` and `p_greater`, the probability that the first exceeds the second.
         """
         is_number = isinstance(second, Real) and np.isfinite(second)
-        other = second if is_number else self._columns([second]).to_numpy()
-        gap = self._columns([first]) - other
+        other = second if is_number else columns_of(self.draws, [second]).to_numpy()
+        gap = columns_of(self.draws, [first]) - other
         found = _summarise(self._chains(gap), pd.Index([f"{first} - {second}"]), prob)
         return found.assign(p_greater=(gap.to_numpy() > 0).mean()).iloc[0]
 
@@ -216,9 +211,11 @@ class Posterior:
         It averages over `draws` draws of the parameters. New `data` is scored without informing them.
         """
         require_count("draws", draws, 2)
-        responses = self._fit._responses(data, "theta()", covariates, block)
+        responses = chosen_responses(
+            ScoringModel.of(self._fitted), self._fitted.responses, data, "theta()", covariates=covariates, block=block
+        )
         if covariates and self._sampled.table.covariates:
-            responses = with_centred_covariates(responses, covariate_centres(self._fit._solution))
+            responses = with_centred_covariates(responses, covariate_centres(self._fitted))
         model = ScoringModel.of(self._sampled)
         table, count = scores.theta_table(model, responses, "eap", covariates), 0
         mean, squares = np.zeros((2, len(model.factors), len(table)))
@@ -265,7 +262,7 @@ class Posterior:
         """`plot.trace(labels)` and `plot.density(labels)`."""
         from contirt.workflows.posterior.plots import PosteriorPlots
 
-        return PosteriorPlots(self)
+        return PosteriorPlots(self.draws, self._table["ess_bulk"])
 
 
 def _varies(values: Array) -> Array:

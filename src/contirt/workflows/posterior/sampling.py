@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from contirt.arrays import Array, Seed
 from contirt.errors import ModelError, require_count, seeded, shown, warn
 from contirt.estimation.estimate import estimate
-from contirt.estimation.solution import Solution
+from contirt.inference.solution import Solution
 from contirt.model.scale import oriented
 from contirt.parallel import progress_bar
 from contirt.results import Fit
@@ -57,15 +57,15 @@ def sample_posterior(
     Posterior
         The draws, with tables, scores and checks. A `ConvergenceWarning` says if they cannot be trusted.
     """
-    _refuse_unsupported(solution_of(fit, "sample_posterior"))
+    _refuse_unsupported(fitted := solution_of(fit, "sample_posterior"))
     require_count("draws", draws, 10)
     require_count("tune", tune, 20)
     require_count("chains", chains, 2)
     if not isinstance(target_accept, float) or not 0 < target_accept < 1:
         raise ModelError(f"target_accept={shown(target_accept)} cannot be used. Give a number between 0 and 1.")
-    chosen, rng = read_priors(priors, fit._solution.spec.rasch), seeded(random_state)
+    chosen, rng = read_priors(priors, fitted.spec.preset), seeded(random_state)
     _require_extra()
-    solution = _centred(fit._solution)
+    solution = _centred(fitted)
     density = Density(solution, chosen)
     with threadpool_limits(1):
         trace = _run_chains(density, rng, draws=draws, tune=tune, chains=chains, target_accept=target_accept)
@@ -75,7 +75,7 @@ def sample_posterior(
         assert isinstance(pool.prior, Pooled)
         pools[f"{pool.name}_mean"], pools[f"{pool.name}_sd"] = pool.prior.draw_mean(pool.values(x), sd, rng), sd
     x = _pointed(solution, density, x[..., : density.free])
-    posterior = Posterior(trace, chosen, fit, solution, x, reported_draws(solution, x, rng), pools)
+    posterior = Posterior(trace, chosen, fitted, solution, x, reported_draws(solution, x, rng), pools)
     posterior._fill_trace()
     for caution in posterior._cautions():
         warn(caution)
@@ -85,7 +85,7 @@ def sample_posterior(
 def _refuse_unsupported(solution: Solution) -> None:
     persons = solution.responses.persons
     for found, kind in (
-        (solution.likelihood.is_mixture, "a mixture, whose classes can swap between draws"),
+        (solution.table.is_mixture, "a mixture, whose classes can swap between draws"),
         (persons.weights is not None, "a fit with sampling weights, since a weighted likelihood gives no posterior"),
         (persons.cluster is not None, "a fit with clusters, since its likelihood takes the persons as independent"),
     ):

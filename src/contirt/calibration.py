@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import reprlib
 from collections.abc import Hashable, Mapping
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,12 +14,14 @@ from contirt.arrays import Array, Seed
 from contirt.data.columns import locate
 from contirt.data.grid import DenseGrid
 from contirt.errors import DataError, listed, require_count, seeded
-from contirt.estimation.quantities import ItemQuantities
 from contirt.scoring import equating, scores, simulation, storage
 from contirt.scoring.curves import Curves
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.new_data import read_new
 from contirt.scoring.published import published_model
+
+if TYPE_CHECKING:
+    from contirt.output.plots import CalibrationPlots
 
 
 class Calibration:
@@ -38,14 +39,17 @@ class Calibration:
     step
         The resolution of the scale; by default 1/1000 of its range.
     boundary
-        `"half_step"` or `"censored"`. By default the first, or `"inflated"` if the table has γ.
+        `"half_step"` or `"censored"`. By default the first, `"censored"` with `rounding`, or `"inflated"` if the
+        table has γ.
+    rounding
+        Whether each response stands for half a `step` to either side.
     mean, var
         The distribution of θ, which is the prior of EAP scores.
     """
 
     def __init__(
         self,
-        table: pd.DataFrame,
+        table: pd.DataFrame | ScoringModel,
         *,
         bounds: Any = None,
         reverse: Any = None,
@@ -53,20 +57,16 @@ class Calibration:
         missing_codes: Any = None,
         step: Any = None,
         boundary: str | None = None,
+        rounding: bool = False,
         mean: float = 0.0,
         var: float = 1.0,
     ) -> None:
         options = {"bounds": bounds, "reverse": reverse, "binary": binary, "missing_codes": missing_codes, "step": step}
-        self._model = published_model(table, boundary, mean, var, **options)
-
-    @classmethod
-    def _of(cls, model: ScoringModel) -> Calibration:
-        calibration = object.__new__(cls)
-        calibration._model = model
-        return calibration
+        is_model = isinstance(table, ScoringModel)
+        self.model = table if is_model else published_model(table, boundary, rounding, mean, var, **options)
 
     def __repr__(self) -> str:
-        model = self._model
+        model = self.model
         blocks = f", blocks {listed(model.blocks)}" if len(model.blocks) > 1 else ""
         size = f"{len(model.coding.items)} items, {listed(model.factors)}"
         return f"<Calibration: {size}{blocks}, boundary {self.boundary!r}>"
@@ -74,26 +74,38 @@ class Calibration:
     @property
     def boundary(self) -> str:
         """How responses on a bound are treated."""
-        return self._model.coding.boundary
+        return self.model.coding.boundary
+
+    @property
+    def rounding(self) -> bool:
+        """Whether each response stands for half a step to either side."""
+        return self.model.coding.rounding
+
+    @property
+    def steps(self) -> pd.Series | pd.DataFrame:
+        """The resolution of each item's scale, with a column for each group if there are groups."""
+        model = self.model
+        steps = np.array([np.where(each.has_variance, each.coding.step, 1.0) for each in model.families])
+        if model.roles.group is None:
+            return pd.Series(steps[0], model.coding.index, name="step")
+        return pd.DataFrame(steps.T, model.coding.index, pd.Index(model.blocks, name="block", tupleize_cols=False))
 
     @property
     def bounds(self) -> dict[Hashable, tuple[float, float]]:
         """Each item's lowest and highest possible response."""
-        coding = self._model.coding
+        coding = self.model.coding
         return dict(zip(coding.items, zip(coding.low.tolist(), coding.high.tolist(), strict=True), strict=True))
 
     @property
-    def plot(self) -> Any:
+    def plot(self) -> CalibrationPlots:
         """Plots from the parameters alone, as `calibration.plot.<name>(ax=None)`."""
-        # Looked up by name: plots build on scoring, and Matplotlib loads only when one is drawn.
-        return import_module("contirt.output.plots").CalibrationPlots(self)
+        from contirt.output.plots import CalibrationPlots  # Matplotlib loads only when a plot is drawn
+
+        return CalibrationPlots(self.model)
 
     def item_params(self) -> pd.DataFrame:
         """The item parameters, laid out as in `fit.item_params()` but without standard errors."""
-        model, marginal = self._model, self._model.marginal
-        loads = (marginal.loadings != 0) & model.available[..., None]
-        quantities = ItemQuantities(model.coding, model.blocks, model.factors, loads, marginal.layout)
-        return quantities.frame(quantities.values(marginal))
+        return self.model.item_table()
 
     def theta(
         self, data: Any, *, method: str = "eap", covariates: bool = False, block: Hashable | None = None
@@ -118,12 +130,12 @@ class Calibration:
             On the input's index: `theta`, `theta_se` and `n_items`, or a pair of columns for each named factor.
             Where blocks are not on one scale: `theta_within`, `theta_within_se` and `block`.
         """
-        responses = read_new(self._model, data, covariates=covariates, block=block)
-        return scores.theta_table(self._model, responses, method, covariates)
+        responses = read_new(self.model, data, covariates=covariates, block=block)
+        return scores.theta_table(self.model, responses, method, covariates)
 
     def class_probabilities(self, data: Any, *, covariates: bool = True) -> pd.DataFrame:
         """The probability of each class for each row of `data`, given its responses and any covariates."""
-        return scores.class_table(self._model, read_new(self._model, data, covariates=covariates), covariates)
+        return scores.class_table(self.model, read_new(self.model, data, covariates=covariates), covariates)
 
     def prob_at_least(self, score: Any, theta: Any, *, block: Hashable | None = None) -> pd.Series | pd.DataFrame:
         """P(X ≥ score | θ) for each item: a Series for one θ and score, else a DataFrame with a row for each.
@@ -132,8 +144,8 @@ class Calibration:
         `block` is a group or class, by default the reference.
         """
         if isinstance(score, Mapping | pd.Series):
-            positions = self._model.item_positions(list(score.keys()), "score")
-            values = np.full(len(self._model.coding.items), np.nan)
+            positions = self.model.item_positions(list(score.keys()), "score")
+            values = np.full(len(self.model.coding.items), np.nan)
             values[positions] = _numbers([value for _, value in score.items()], "score")
             table = self._tabulate(theta, block, lambda curves: curves.at_least(values))
             return table.iloc[positions] if table.ndim == 1 else table.iloc[:, positions]
@@ -162,11 +174,9 @@ class Calibration:
         return self._tabulate(theta, block, Curves.information)
 
     def _tabulate(self, theta: Any, block: Hashable | None, curve: Any) -> pd.Series | pd.DataFrame:
-        model, position = self._model, self._model.block_position(block)
+        model, position = self.model, self.model.block_position(block)
         points, index = self._points(theta)
-        values = np.where(
-            model.available[position], curve(Curves(model.coding, model.marginal[position], points)), np.nan
-        )
+        values = np.where(model.available[position], curve(model.curves(position, points)), np.nan)
         return (
             pd.Series(values[0], model.coding.index)
             if index is None
@@ -175,7 +185,7 @@ class Calibration:
 
     def _points(self, theta: Any) -> tuple[Array, pd.Index | None]:
         """`theta` as (points, factors), and the index of the points, or None for a single one."""
-        factors = self._model.factors
+        factors = self.model.factors
         if isinstance(theta, pd.Series) and set(factors) <= set(theta.index):  # one person's row of scores
             theta = theta.to_dict()
         if isinstance(theta, Mapping | pd.DataFrame):
@@ -205,28 +215,25 @@ class Calibration:
         One score gives a number, and several a Series. Without `score`, the Series is the whole conversion table,
         with a row for each step of `source`. A score on a bound is first moved inside, to the fit's margin.
         """
-        model, position = self._model, self._model.block_position(block)
-        first, second = (
-            model.item_positions([item], name)[0] for item, name in ((source, "source="), (target, "target="))
+        values = None if score is None else _numbers(score, "score")
+        table = equating.conversion(
+            self.model, source, target, block, None if values is None else np.atleast_1d(values)
         )
-        values = equating.every_score(model.coding, first) if score is None else _numbers(score, "score")
-        equated = equating.equated(model, position, first, second, np.atleast_1d(values))
-        if not values.ndim:
-            return float(equated[0])
-        return pd.Series(
-            equated, score.index if isinstance(score, pd.Series) else pd.Index(values, name=source), name=target
-        )
+        if values is not None and not values.ndim:
+            return float(table.iloc[0])
+        return table.set_axis(score.index) if isinstance(score, pd.Series) else table
 
     def simulate(
         self, n: int, *, random_state: Seed = None, theta: Any = None, block: Hashable | None = None
     ) -> pd.DataFrame:
         """Draw the raw responses of `n` persons.
 
+        Responses are rounded to their step if the model has `rounding`.
         Persons fall in groups or classes by their proportions, unless `block` names one; groups get their column.
         `theta` gives the persons' θ in place of drawing it.
         """
         require_count("n", n)
-        model, rng = self._model, seeded(random_state)
+        model, rng = self.model, seeded(random_state)
         coding = model.coding
         positions = simulation.draw_blocks(np.log(model.proportions)[:, None], n, rng)
         if block is not None:
@@ -245,21 +252,25 @@ class Calibration:
                 latent = np.broadcast_to(given, (n, len(latent)))[members].T
             pattern = DenseGrid(np.where(model.available[position, :, None], np.zeros(members.sum()), np.nan))
             raw[:, members] = coding.decode(
-                DenseGrid(simulation.draw_responses(coding, parameters, pattern, latent, nothing, rng))
+                DenseGrid(
+                    simulation.draw_responses(model.families[position], parameters, pattern, latent, nothing, rng)
+                )
             )
-        table = pd.DataFrame(raw.T, columns=coding.index.rename(None), copy=False)
+        table = pd.DataFrame(
+            (coding.tidy(raw) if coding.rounding else raw).T, columns=coding.index.rename(None), copy=False
+        )
         if model.roles.group is not None:
             table[model.roles.group] = scores.block_labels(model, positions)
         return table
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the calibration as JSON, for `ct.load`. It holds no person's data."""
-        storage.save_model(self._model, path)
+        storage.save_model(self.model, path)
 
 
 def load(path: str | os.PathLike[str]) -> Calibration:
     """Read a calibration that `Calibration.save` wrote."""
-    return Calibration._of(storage.load_model(path))
+    return Calibration(storage.load_model(path))
 
 
 def _numbers(values: Any, name: str, dimensions: int = 1) -> Array:

@@ -10,10 +10,13 @@ import numpy as np
 
 from contirt.arrays import Array
 from contirt.data.responses import Responses
-from contirt.estimation.covariate_moments import CovariateSample
-from contirt.estimation.factorisation import Factorisation, independent_spans
+from contirt.inference.covariate_moments import CovariateSample
+from contirt.inference.factorisation import Factorisation
+from contirt.inference.sandwich import sandwich, score_products
 from contirt.likelihood import classes
-from contirt.likelihood.objective import Likelihood
+from contirt.likelihood.batch import design_of
+from contirt.likelihood.passes import Starts
+from contirt.likelihood.problem import Problem
 from contirt.model.parameters import Parameters
 from contirt.model.scale import standardised
 from contirt.model.spec import Spec
@@ -34,13 +37,14 @@ class Start:
 class Solution:
     """The estimates `x` of a table's free parameters. What is costly is computed when first needed."""
 
-    likelihood: Likelihood
+    problem: Problem
     spec: Spec
     x: Array
     floor: Array
     llf: float
     converged: bool
     information: Array
+    sites: Starts
     engine: str
     starts: tuple[Start, ...] = ()
 
@@ -50,12 +54,12 @@ class Solution:
     @property
     def responses(self) -> Responses:
         """The data."""
-        return self.likelihood.responses
+        return self.problem.responses
 
     @property
     def table(self) -> ParameterTable:
         """The model."""
-        return self.likelihood.table
+        return self.problem.table
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -85,18 +89,14 @@ class Solution:
     @cached_property
     def score_products(self) -> Array:
         """The middle of the sandwich."""
-        return self.likelihood.score_products(self.x)
+        return score_products(self.problem, self.x, self.sites)
 
     @cached_property
     def covariance(self) -> Array:
         """Of `x`, by the kind of standard errors that was asked for."""
         if self.spec.se == "standard":
             return self.inverse_information
-        sandwich = np.zeros(self.information.shape)
-        for span in independent_spans(self.inverse_information, self.score_products):
-            bread = self.inverse_information[span, span]
-            sandwich[span, span] = bread @ self.score_products[span, span] @ bread
-        return sandwich
+        return sandwich(self.inverse_information, self.score_products)
 
     @cached_property
     def robust_trace(self) -> float:
@@ -110,11 +110,11 @@ class Solution:
         if not self.table.class_covariates:
             return np.ones((1, 1)), np.ones(1)
         weights = persons.row_weights()[persons.counted]
-        return classes.class_design(persons.class_covariates[:, persons.counted]), weights / weights.sum()
+        return design_of(persons.class_covariates[:, persons.counted]), weights / weights.sum()
 
     def proportions(self, parameters: Parameters | None = None) -> Array:
         """Each block's share of the persons."""
-        if not self.likelihood.is_mixture:
+        if not self.table.is_mixture:
             sizes = np.array([grid.shape[1] or 1 for grid in self.responses.group_grids])
             return sizes / sizes.sum()
         design, weights = self.class_design
@@ -125,7 +125,7 @@ class Solution:
     def covariate_sample(self) -> CovariateSample:
         """The covariates of each block."""
         shares = None
-        if self.likelihood.is_mixture:
+        if self.table.is_mixture:
             shares = np.exp(classes.log_prior(self.parameters.logits, self.class_design[0]))
         return CovariateSample(self.responses, len(self.table.blocks), shares)
 

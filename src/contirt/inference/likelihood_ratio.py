@@ -1,13 +1,16 @@
 """The likelihood-ratio test between nested solutions."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigvalsh
 from scipy.special import chdtrc
 
-from contirt.estimation.factorisation import Factorisation
-from contirt.estimation.solution import Solution
+from contirt.inference.factorisation import Factorisation
+from contirt.inference.sandwich import score_products
+from contirt.inference.solution import Solution
+from contirt.likelihood.integration import Integration
 
 
 class RatioTest(NamedTuple):
@@ -23,7 +26,10 @@ def likelihood_ratio(restricted: Solution, general: Solution, *, releases_cells:
 
     If `general` only `releases_cells` of the same blocks, a more exact scaling than lavaan's can be used.
     """
-    df, statistic = general.table.size - restricted.table.size, 2 * (general.llf - restricted.llf)
+    df, statistic = (
+        general.table.size - restricted.table.size,
+        2 * float(np.diff(comparable_llfs(restricted, general))[0]),
+    )
     if df <= 0 or statistic < -1e-2:
         return RatioTest(np.nan, df, np.nan)
     statistic = max(statistic, 0.0)
@@ -31,6 +37,21 @@ def likelihood_ratio(restricted: Solution, general: Solution, *, releases_cells:
         factor = _scaling_of_release(restricted, general, df) if releases_cells else np.nan
         statistic /= factor if factor > 0 else _scaling(restricted, general, df)
     return RatioTest(statistic, df, float(chdtrc(df, statistic)))
+
+
+def comparable_llfs(*solutions: Solution) -> list[float]:
+    """Their log-likelihoods, all by expectation propagation if any is.
+
+    Its error is tiny for a person, but over thousands it could pass for a gain. Between nested models it cancels.
+    """
+    propagation = Integration(propagates=True)
+    methods, wanted = [each.problem.method for each in solutions], propagation.method(1)
+    return [
+        float(replace(each.problem.objective, integration=propagation).evaluate(each.x).llf)
+        if wanted in methods and method not in (None, wanted)
+        else each.llf
+        for each, method in zip(solutions, methods, strict=True)
+    ]
 
 
 def _scaling_of_release(restricted: Solution, general: Solution, df: int) -> float:
@@ -44,9 +65,10 @@ def _scaling_of_release(restricted: Solution, general: Solution, df: int) -> flo
         embedded.view(name)[:, : shape[0]] = restricted.parameters.view(name)
     if not table.holds(embedded) or restricted.at_floor.sum() != general.at_floor.sum():
         return np.nan
+    restricted_sites = restricted.sites if restricted.problem.batches is general.problem.batches else None
     x, among = table.average(embedded), np.ix_(kept, kept)
-    inverse = Factorisation(general.likelihood.information(x)[among]).inverse()
-    trace = np.vdot(inverse, general.likelihood.score_products(x)[among]) + general.at_floor.sum()
+    inverse = Factorisation(general.problem.objective.information(x, restricted_sites)[among]).inverse()
+    trace = np.vdot(inverse, score_products(general.problem, x, restricted_sites)[among]) + general.at_floor.sum()
     return float(trace - restricted.robust_trace) / df
 
 

@@ -1,11 +1,12 @@
 """One block's parameters in the form that the likelihood works with: independent residuals."""
 
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
 from contirt.arrays import Array, diagonal, invert, outer
+from contirt.families.terms import Terms
 from contirt.model.parameters import Layout, Parameters
 
 FLAT = 1e10  # a prior variance this many times larger leaves the likelihood alone
@@ -25,20 +26,22 @@ def working_form(layout: Layout) -> tuple[Parameters, Array]:
     places.residual[:] = cell.disturbance[factors:, factors:]
     diagonal(places.residual)[:] = cell.psi[among]  # these cells are unused, so any spare place will do
     places.psi[among] = cell.disturbance[extra, extra]
-    places.logits[:] = cell.logits
+    places.extras[:], places.logits[:] = cell.extras, cell.logits
     return template, places.cells
 
 
-class Block:
-    """What every person of a block shares. Leading axes, such as a stack of groups, carry through."""
+class Component:
+    """What every person of a group or class shares. Leading axes, such as a stack of groups, carry through."""
 
     def __init__(self, parameters: Parameters, *, flat_prior: bool = False) -> None:
         self.given = parameters.layout
         if parameters.layout.correlated:
             parameters = _with_independent_residuals(parameters)
         self.layout = parameters.layout
-        self.coefs, self.psi = parameters.coefs, parameters.psi
-        self.factors, self.items = self.layout.factors, self.layout.items
+        self.by_item, self.factors = parameters.by_item, self.layout.factors
+        size = self.layout.shapes["coefs"][0]
+        self.coefs, self.shape = self.by_item[..., :size, :], self.by_item[..., size:, :]  # ψ, then the extras
+        self.loadings, self.psi = self.coefs[..., : self.factors, :], self.shape[..., 0, :]
         disturbance = parameters.disturbance
         if flat_prior:
             disturbance = disturbance.copy()
@@ -50,20 +53,32 @@ class Block:
 
     def centred(self, centre: Array) -> Array:
         """(..., predictors, items): the items' coefficients for logits that had `centre` taken off."""
-        coefs = self.coefs[..., : self.items].copy()
+        coefs = self.coefs.copy()
         coefs[..., self.factors, :] -= centre
         return coefs
 
-    @cached_property
-    def gap(self) -> tuple[Array, Array, Array]:
-        """The items heaped at both ends, and for each log(1 - exp(γ0 - γ1)) and its derivative in γ1.
+    @property
+    def free_predictors(self) -> list[int]:
+        """The rows of `coefs` that can hold a parameter. The others are the loadings of residuals."""
+        return [*range(self.given.factors), *range(self.factors, len(self.coefs))]
 
-        The chance of a response between two heaps is this factor times two logistic curves.
-        """
-        low, high = self.layout.heap_outcomes
-        both = np.flatnonzero((low >= 0) & (high >= 0))
-        width = self.coefs[self.factors, low[both]] - self.coefs[self.factors, high[both]]
-        return both, np.log(-np.expm1(-width)), 1 / np.expm1(width)
+    @property
+    def common_loadings(self) -> Array:
+        """(factors, items), without the factors that stand for residuals."""
+        return self.loadings * (np.arange(self.factors) < self.given.factors)[:, None]
+
+    def loadings_of(self, terms: Terms) -> Array:
+        """(factors, items): those of the η that these terms depend on."""
+        return self.loadings if terms.has_residual or not self.given.correlated else self.common_loadings
+
+    def offsets(self, terms: Terms, design: Array) -> Array:
+        """Each term's η where θ is zero."""
+        grid, rest = terms.grid, self.coefs[self.factors :]
+        return grid.per_item(rest[0]) if len(rest) == 1 else grid.product(rest, design)
+
+    def line(self, terms: Terms, design: Array) -> tuple[Array, Array]:
+        """Each term's η as `slopes · θ + offset`: (factors, responses) and (responses,)."""
+        return terms.grid.per_item(self.loadings_of(terms)), self.offsets(terms, design)
 
 
 @lru_cache(maxsize=32)

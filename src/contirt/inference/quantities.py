@@ -11,11 +11,11 @@ import pandas as pd
 from scipy import sparse
 
 from contirt.arrays import Array, Matrix, diagonal, spans
-from contirt.data.coding import Coding
-from contirt.estimation.solution import Solution
-from contirt.model.parameters import Layout, Parameters
+from contirt.families import Family
+from contirt.inference.solution import Solution
+from contirt.model.parameters import Parameters
 from contirt.model.scale import standardised
-from contirt.model.table import NO_HEAP
+from contirt.model.spec import ITEM_PARAMETERS
 
 _STEP = 1e-30  # a complex step gives derivatives that are exact to rounding
 
@@ -24,12 +24,11 @@ _STEP = 1e-30  # a complex step gives derivatives that are exact to rounding
 class ItemQuantities:
     """The rows and columns of `item_params()`: a row for each block, item and factor in `loads`."""
 
-    coding: Coding
+    family: Family
     blocks: tuple[Hashable, ...]
     factors: tuple[str, ...]
     loads: Array  # (blocks, items, factors)
-    layout: Layout
-    rasch: bool = False
+    own: tuple[str, ...] = ITEM_PARAMETERS  # those that are parameters of the model
 
     @cached_property
     def rows(self) -> tuple[Array, ...]:
@@ -41,8 +40,8 @@ class ItemQuantities:
         """The names of the quantities."""
         several = (self.loads.sum(-1) > 1).any()
         return (
-            (["b"] if self.rasch else ["a", "b", "alpha"])
-            + ["gamma0", "gamma1"] * bool(self.layout.heaps)
+            sorted(self.own, key=["a", "b", "alpha"].index)
+            + [extra.name for extra in self.family.extras]
             + ["mdisc", "mdiff"] * bool(several)
         )
 
@@ -50,34 +49,26 @@ class ItemQuantities:
         """(..., columns, rows), from parameters without paths or covariates."""
         block, item, factor = self.rows
         alpha, intercept = marginal.loadings[..., block, item, factor], marginal.intercepts[..., block, item]
-        sd = np.sqrt(marginal.variances[..., block, item])
+        sd = np.sqrt(np.where(self.family.has_variance[item], marginal.psi[..., block, item], 1.0))
         found = {
             "a": alpha / sd,
             "b": np.where(self.loads.sum(-1)[block, item] == 1, -intercept / alpha, np.nan),
             "alpha": alpha,
         }
-        if self.layout.heaps:
-            for name, gamma in zip(
-                ("gamma0", "gamma1"), np.moveaxis(marginal.gamma(), -2, 0)[..., block, item], strict=True
-            ):
-                found[name] = np.where(abs(gamma) < NO_HEAP / 2, gamma, np.nan)
+        for row, extra in enumerate(self.family.extras):
+            found[extra.name] = marginal.reported_extras()[..., block, row, item]
         if "mdisc" in self.columns:
             length = np.sqrt((marginal.loadings**2).sum(-1))[..., block, item]
             found["mdisc"], found["mdiff"] = length / sd, -intercept / length
         return np.stack([found[column] for column in self.columns], -2)
-
-    def outcomes(self) -> Array:
-        """(columns, rows): the outcome whose cells each quantity is made of."""
-        heaps = dict(zip(("gamma0", "gamma1"), self.layout.heap_outcomes[:, self.rows[1]], strict=True))
-        return np.array([heaps.get(column, self.rows[1]) for column in self.columns])
 
     @cached_property
     def index(self) -> pd.Index:
         """The items; (block, item) if there are several blocks."""
         block, item, _ = self.rows
         if len(self.blocks) == 1:
-            return self.coding.index[item]
-        levels = [pd.Index(self.blocks, tupleize_cols=False), self.coding.index]
+            return self.family.coding.index[item]
+        levels = [pd.Index(self.blocks, tupleize_cols=False), self.family.coding.index]
         return pd.MultiIndex(levels, [block, item], names=["block", "item"])
 
     def frame(self, values: Array, **others: Array) -> pd.DataFrame:
@@ -93,7 +84,7 @@ class ItemQuantities:
         names = [
             label_of(
                 [self.blocks[b]] * (len(self.blocks) > 1)
-                + [self.coding.items[j]]
+                + [self.family.coding.items[j]]
                 + [self.factors[k]] * int(self.loads[b, j].sum() > 1)
             )
             for b, j, k in zip(*self.rows, strict=True)
@@ -114,9 +105,7 @@ class Quantities:
     def __init__(self, solution: Solution) -> None:
         self.solution, table = solution, solution.table
         loads = table.acts.loadings & table.answered[..., None]
-        self.items = ItemQuantities(
-            solution.responses.coding, table.blocks, table.factors, loads, table.layout, solution.spec.rasch
-        )
+        self.items = ItemQuantities(table.family, table.blocks, table.factors, loads, solution.spec.preset.parameters)
 
     def _marginal(self, parameters: Parameters, moments: tuple[Array, Array] | None) -> Parameters:
         solution = self.solution
@@ -178,14 +167,12 @@ class Quantities:
     def item_jacobian(self) -> Matrix:
         """(columns × rows, free parameters)."""
         solution, table = self.solution, self.solution.table
-        # A quantity depends on one outcome's cells, so one step can move the same cell of every outcome.
-        kinds = table.layout.shapes["coefs"][0] + 1
+        # A quantity depends on one item's cells, so one step can move the same cell of every item.
+        kinds = table.free.by_item.shape[1]
         moved = Parameters(table.layout, np.tile(solution.parameters.cells.astype(complex), (kinds, 1, 1)))
-        moved.coefs[np.arange(kinds - 1), :, np.arange(kinds - 1)] += 1j * _STEP
-        moved.psi[-1] += 1j * _STEP
+        moved.by_item[np.arange(kinds), :, np.arange(kinds)] += 1j * _STEP
         slopes = np.nan_to_num(self.item_values(moved).imag).reshape(kinds, -1) / _STEP
-        free = np.concatenate([table.free.coefs, table.free.psi[:, None]], 1)
-        positions = free.swapaxes(0, 1)[:, self.items.rows[0], self.items.outcomes()].reshape(kinds, -1)
+        positions = np.tile(table.free.by_item[self.items.rows[0], :, self.items.rows[1]].T, len(self.items.columns))
         kind, quantity = np.nonzero((positions >= 0) & (slopes != 0))
         jacobian = sparse.csr_array(
             (slopes[kind, quantity], (quantity, positions[kind, quantity])), (slopes.shape[1], table.size)

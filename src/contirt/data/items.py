@@ -1,0 +1,66 @@
+"""Refusing, by name, items that cannot inform a model."""
+
+import numpy as np
+
+from contirt.arrays import Array
+from contirt.data.responses import Responses
+from contirt.errors import DataError, listed, shown
+
+FEWEST_RESPONSES = 5
+
+
+def check_items(responses: Responses, estimated: Array, own: Array) -> None:
+    """Each `estimated` item must vary among enough persons, and so must (groups, items) with their `own` parameters."""
+    coding, groups, counts = responses.coding, responses.persons.roles.groups, responses.item_counts
+    least, greatest = np.clip([grid.extremes for grid in responses.group_grids], -coding.limit, coding.limit).swapaxes(
+        0, 1
+    )
+    inside = counts - responses.bound_counts.sum(1)
+
+    cases = [("", estimated, counts.sum(0), inside.sum(0), np.fmin.reduce(least), np.fmax.reduce(greatest))]
+    cases += [
+        (f" in group {shown(g)}", own[k], counts[k], inside[k], least[k], greatest[k]) for k, g in enumerate(groups)
+    ]
+    for where, needed, count, between, low, high in cases:
+        remedy = "Leave it out with items=" + (", or set its responses in that group to NaN." if where else ".")
+        if (few := np.flatnonzero(needed & (count < FEWEST_RESPONSES))).size:
+            raise DataError(
+                f"Item {shown(coding.items[few[0]])} has {count[few[0]]} responses{where}, and at least "
+                f"{FEWEST_RESPONSES} are needed. {remedy}"
+                + (f" The same holds for {listed(coding.items[k] for k in few[1:])}." if len(few) > 1 else "")
+            )
+        for item in np.flatnonzero(needed & ((high - low < 1e-9) | ((between == 0) & ~coding.binary))):
+            name = shown(coding.items[item])
+            if coding.binary[item]:
+                outcome = "passed" if low[item] != coding.reverse[item] else "failed"
+                raise DataError(f"Everyone{where} {outcome} item {name}, so its difficulty is infinite. {remedy}")
+            if high[item] - low[item] < 1e-9:
+                raise DataError(f"Item {name} is constant{where}, so it says nothing of θ. {remedy}")
+            raise DataError(
+                f"Every response to item {name}{where} is on a bound. "
+                "If it is right/wrong, code it 0/1 and list it in binary=."
+            )
+
+
+def check_duplicates(responses: Responses) -> None:
+    """Two items are copies, or mirror images, if their standardised logits give one sum against random weights."""
+    coding = responses.coding
+    candidates = np.flatnonzero(~coding.binary)
+    for grid in (responses.grid.sample(20_000), responses.grid):
+        if len(candidates) < 2:
+            return
+        values = coding.moved_inside(grid)
+        with np.errstate(all="ignore"):
+            values = np.nan_to_num(values - grid.per_item(grid.by_item(np.nan_to_num(values)) / grid.item_counts))
+            marks = abs(grid.matrix(values) @ np.sin(np.arange(1.0, grid.shape[1] + 1) ** 2)) / np.sqrt(
+                grid.by_item(values**2)
+            )
+        order = candidates[np.argsort(np.nan_to_num(marks[candidates]), kind="stable")]
+        same = np.flatnonzero(np.diff(np.nan_to_num(marks[order])) < 1e-12)
+        candidates = np.union1d(order[same], order[same + 1])
+    for first, second in zip(order[same], order[same + 1], strict=True):
+        if marks[first] > 0 and grid.item_counts[first] == grid.item_counts[second] >= FEWEST_RESPONSES:
+            pair = listed(coding.items[k] for k in sorted((first, second)))
+            raise DataError(
+                f"Items {pair} are duplicates: one is a copy or mirror image of the other. Leave one out with items=."
+            )

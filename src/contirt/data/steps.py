@@ -1,0 +1,143 @@
+"""Finding the grid that responses lie on: its step, for all items and where an item or a group has a coarser one."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.special import bdtrc, expit
+
+from contirt.arrays import Array
+from contirt.data.coding import FINEST_STEP, SAME, Coding
+from contirt.data.grid import Grid
+
+_SAMPLE = 60_000  # responses for each pair of bounds
+_SAMPLE_PER_ITEM = 100  # in each group, at least
+_OFF_GRID = 0.02  # the share of responses that may miss a grid, as slips do
+_NEAR = 0.03  # of a step: twelfths typed as 0.083 are on their grid
+_CHANCE = 1e-7  # below this, responses did not fall on a coarser grid by luck
+_MOST_STEPS = 100  # in a grid that counts as coarser
+
+
+def measured(coding: Coding, coded: Grid, group: Array | None = None, labels: Sequence[Hashable] = ()) -> Coding:
+    """`coding` with its steps and margins settled from the responses. `group` is each person's place in `labels`."""
+    if coding.binary.all():
+        return coding.settled()
+    span, groups = coding.high - coding.low, max(len(labels), 1)
+    # Items with the same bounds share a step. Binary items have a pool of their own, whose step is not used.
+    _, pool = np.unique(np.where(coding.binary, np.inf, coding.low + 1j * coding.high), return_inverse=True)
+    shares, origin = np.tile(coding.settled().step / span, (1 + groups, 1)), np.full(len(span), np.nan)
+    sizes = np.maximum(_SAMPLE, _SAMPLE_PER_ITEM * groups * np.bincount(pool))
+    strides = np.maximum(np.bincount(pool, coded.item_counts) // sizes, 1).astype(int)
+    for place, (values, item, person) in enumerate(coded.pooled(pool, strides)):
+        found, items = expit(values * coding.sign[item]), np.flatnonzero(pool == place)
+        if coding.binary[items[0]]:
+            continue
+        ordered, unknown = np.sort(found, axis=None), items[~coding.stated[items]]
+        ordered = ordered[: np.searchsorted(ordered, np.nan)]
+        firsts = np.flatnonzero(np.diff(ordered, prepend=-1) > SAME)
+        distinct, counts = ordered[firsts], np.diff(firsts, append=len(ordered))
+        step = float(np.clip(np.median(np.diff(distinct)), FINEST_STEP, 0.5)) if len(firsts) > 1 else FINEST_STEP
+        shares[:, unknown] = step
+        # Responses that do not repeat are on no grid, which spares continuous data the search.
+        repeated = (counts > 2) & (distinct > SAME) & (distinct < 1 - SAME)
+        if not repeated.any():
+            continue
+        for each in np.unique(shares[0, items]):
+            origin[items[shares[0, items] == each]] = _origin(distinct, counts, each)
+        if len(unknown):
+            seen = ~np.isnan(found)
+            cell = np.broadcast_to(item + (0 if group is None else len(span) * group[person]), found.shape)[seen]
+            value = np.searchsorted(distinct, found[seen], "right") - 1
+            table = sparse.csr_array((np.ones(len(cell)), (cell, value)), (groups * len(span), len(distinct)))
+            coarser = _coarser_steps(table, distinct, repeated, step, groups)[:, unknown]
+            shares[:, unknown] = np.maximum(step, coarser)
+            origin[unknown[coarser[0] > 0]] = 0.0
+    steps = np.where(coding.stated, coding.step, _tidy(shares * span))
+    return replace(
+        coding,
+        step=steps[0],
+        margin=_margins(coding, coded, pool, steps[0]),
+        origin=np.where(coding.stated, np.nan_to_num(origin), origin) * span + coding.low,
+        group_steps={label: row for label, row in zip(labels, steps[1:], strict=False) if (row != steps[0]).any()},
+    )
+
+
+def _tidy(steps: Array) -> Array:
+    """Without the noise that a logit and its inverse leave."""
+    distinct, places = np.unique(steps, return_inverse=True)
+    return np.array([float(f"{step:.9g}") for step in distinct])[places].reshape(steps.shape)
+
+
+def _on_grid(distances: Array, step: Array | float) -> Array:
+    multiples = distances / step
+    return abs(multiples - multiples.round()) < _NEAR
+
+
+def _origin(distinct: Array, counts: Array, step: float) -> float:
+    """A point of the grid that these shares of the range lie on, or NaN if they lie on none."""
+    for origin in (0.0, distinct[counts.argmax()] % step):
+        if counts @ _on_grid(distinct - origin, step) >= (1 - _OFF_GRID) * counts.sum():
+            return float(origin)
+    return np.nan
+
+
+def _coarser_steps(table: sparse.csr_array, distinct: Array, repeated: Array, step: float, groups: int) -> Array:
+    """(1 + groups, items): the coarsest step that an item clearly has, in all groups and then in each; else zero.
+
+    `table` counts the `distinct` shares of the range for each group and item. A grid is clear if nearly all of
+    those responses are on it, and the rate among all the other responses makes that too unlikely to be luck.
+    """
+    candidates = np.union1d(1 / np.arange(2, _MOST_STEPS + 1), step * np.array([2, 5, 10, 20, 25]))
+    candidates = candidates[(candidates > 1.15 * step) & (candidates <= 0.5) & (candidates >= 1 / _MOST_STEPS)]
+    inside = (distinct > SAME) & (distinct < 1 - SAME)
+    marks = _on_grid(distinct[repeated, None], candidates)
+    on = (table[:, np.flatnonzero(repeated)] @ (1.0 * marks)).reshape(groups, table.shape[0] // groups, -1)
+    total = (table @ (1.0 * inside)).reshape(groups, -1, 1)
+    # One or two values, as from an item that nearly everyone gets right, show no grid.
+    varied = (table.sign() @ np.ones(len(distinct))).reshape(total.shape) > 2
+
+    def coarsest(axis: int | tuple[()]) -> Array:
+        hits, count = on.sum(axis, keepdims=True), total.sum(axis, keepdims=True)
+        rate = np.maximum((on.sum((0, 1)) - hits + 1) / (total.sum() - count + 2), step / candidates)
+        clear = (hits >= (1 - _OFF_GRID) * count) & (hits > 0) & varied.any(axis, keepdims=True)
+        clear[clear] = (
+            bdtrc(hits[clear] - 1, np.broadcast_to(count, hits.shape)[clear].astype(int), rate[clear]) < _CHANCE
+        )
+        return (clear * candidates).max(-1, initial=0)
+
+    by_item = coarsest(0)
+    return np.vstack([by_item, np.maximum(np.maximum(coarsest(()), coarsest(1)), by_item)])
+
+
+def _margins(coding: Coding, coded: Grid, pool: Array, step: Array) -> Array:
+    """Half a step, narrowed to hold no response where none is exactly on a bound."""
+    nearest = np.full(pool.max() + 1, np.inf)
+    reach = np.nan_to_num(np.abs(coded.extremes).max(0), posinf=np.inf)
+    np.minimum.at(nearest, pool, (coding.high - coding.low) * expit(-reach))
+    clear = (nearest[pool] > coding.slack) & ~coding.binary
+    return np.where(clear, np.minimum(step / 2, 0.999 * nearest[pool]), step / 2)
+
+
+def with_steps_of(coding: Coding, coded: Grid, anchors: Coding) -> Coding:
+    """`coding` with the steps of those of its items that `anchors` has, unless the responses show another.
+
+    A few responses can suggest too large a step. Many on a coarser grid, or any off the anchors' grid, show one.
+    """
+    old = anchors.index.get_indexer(coding.index)
+    known = (old >= 0) & ~coding.stated & ~coding.binary
+    step, span = anchors.step[old], coding.high - coding.low
+    origin = np.where(np.isnan(anchors.origin), anchors.low, anchors.origin)[old]
+    misses = coded.by_item(
+        ~_on_grid(coding.decode(coded) - coded.per_item(origin), coded.per_item(step)) & ~np.isnan(coded.values)
+    )
+    fits = (misses <= _OFF_GRID * coded.item_counts) | np.isnan(coding.origin) | (step <= FINEST_STEP * span)
+    with np.errstate(divide="ignore"):
+        luck = np.log(step / coding.step) * coded.item_counts[known].sum()
+    taken = known & fits & ~(~np.isnan(coding.origin) & (luck < np.log(_CHANCE)))
+    fields = {name: np.where(taken, getattr(anchors, name)[old], getattr(coding, name)) for name in ("step", "origin")}
+    margin = np.where(taken & (step != coding.step), anchors.margin[old], coding.margin)
+    by_group = {label: np.where(row == coding.step, fields["step"], row) for label, row in coding.group_steps.items()}
+    return replace(coding, step=fields["step"], origin=fields["origin"], margin=margin, group_steps=by_group)

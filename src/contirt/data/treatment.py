@@ -1,0 +1,127 @@
+"""What `boundary=` and `rounding=` mean for given responses, and what "auto" makes of them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from contirt.arrays import Array, dense, gram
+from contirt.data.coding import BOUNDARIES, FINEST_ROUNDING, Coding
+from contirt.data.grid import Grid
+from contirt.data.responses import Responses
+from contirt.errors import ModelError, listed, require_choice, require_flag, shown
+
+TREATMENTS = {
+    "half_step": "moved half a step inside",
+    "censored": "treated as censored",
+    "inflated": "modelled as outcomes of their own",
+}
+_NOTICEABLE = 0.03  # the change in a
+_MOST_RELIABLE = 0.99  # the share of an item's variance that θ explains, where a is 10
+_JUDGED_PERSONS = 2000
+_JUDGED_ITEMS = 100
+
+
+def treated(responses: Responses, boundary: str = "auto", rounding: Any = "auto") -> Responses:
+    """`responses` under these options, with each "auto" settled."""
+    require_choice("boundary", boundary, BOUNDARIES)
+    is_auto = isinstance(rounding, str) and rounding == "auto"
+    if not is_auto and not isinstance(rounding, bool | np.bool_):
+        raise ModelError(f"rounding={shown(rounding)} is not known. Use True, False or 'auto'.")
+    if is_auto:
+        rounding = boundary != "half_step" and _rounding_matters(responses)
+    if responses.moments and (rounding or boundary in ("censored", "inflated")):
+        option = "rounding=True" if rounding else f"boundary={boundary!r}"
+        raise ModelError(f"{option} needs the responses, not their moments. Leave it out.")
+    _refuse_conflict(responses.coding, boundary, rounding)
+    coding, on_bounds = responses.coding, responses.bound_counts.sum(0)
+    rounding = bool(rounding) and not coding.binary.all()
+    if boundary == "auto":
+        many = (on_bounds.sum(0) >= 5) & (on_bounds.sum(0) > responses.item_counts.sum(0) / 100)
+        boundary = "censored" if rounding or many.any() else "half_step"
+    heaped = (on_bounds > 0) & (boundary == "inflated")
+    if (boundary, rounding) == (coding.boundary, coding.rounding) and np.array_equal(heaped, coding.heaped):
+        return responses
+    return replace(responses, coding=replace(coding, boundary=boundary, rounding=rounding, heaped=heaped))
+
+
+def declared(coding: Coding, boundary: str | None, rounding: Any, heaped: Array) -> Coding:
+    """`coding` under these options where there are no responses, only (2, items) bounds known to be `heaped`."""
+    require_flag("rounding", rounding)
+    heaped = heaped & ~coding.binary
+    if boundary is None:
+        boundary = "inflated" if heaped.any() else "censored" if rounding else "half_step"
+    require_choice("boundary", boundary, ["inflated"] if heaped.any() else BOUNDARIES[1:3])
+    _refuse_conflict(coding, boundary, rounding)
+    if rounding and not (coding.stated | coding.binary).all():
+        raise ModelError("rounding=True needs the resolution of every item's scale. Give step= too.")
+    return replace(coding, boundary=boundary, rounding=bool(rounding) and not coding.binary.all(), heaped=heaped)
+
+
+def why_not_linear(coding: Coding) -> str:
+    """What keeps some responses from being normal logits, and then the remedy."""
+    if coding.binary.any():
+        return f"the binary items {listed(coding.index[coding.binary])} are logistic. Fit continuous items alone"
+    kind = "rounded responses" if coding.rounding else "responses on a bound"
+    return f'the {coding.boundary} likelihood of {kind} is not one. Refit with boundary="half_step"'
+
+
+def _refuse_conflict(coding: Coding, boundary: str, rounding: bool) -> None:
+    if rounding and (fine := coding.step < FINEST_ROUNDING * (coding.high - coding.low)).any():
+        raise ModelError(
+            f"The step of {listed(coding.index[fine])} is under 1/100,000 of the range, so rounding=True would change "
+            "nothing. Leave it out."
+        )
+    if rounding and boundary == "half_step":
+        raise ModelError(
+            'rounding=True takes a response on a bound as an open interval, and boundary="half_step" moves it to a '
+            "point. Leave one of them out."
+        )
+
+
+def _rounding_matters(responses: Responses) -> bool:
+    """Whether rounding adds enough to some item's residual variance to move its a. No model enters this."""
+    coding = responses.coding
+    on_grid = (~np.isnan(coding.origin) & ~coding.binary) | np.any(
+        [steps != coding.step for steps in coding.group_steps.values()], 0
+    )
+    if responses.moments or not on_grid.any():
+        return False
+    sample = responses.grid.sample(int(_JUDGED_PERSONS * responses.grid.width))
+    logits = coding.moved_inside(sample)
+    counts = np.maximum(sample.item_counts, 1)
+    centred = logits - sample.per_item(sample.by_item(np.nan_to_num(logits)) / counts)
+    variance = sample.by_item(np.nan_to_num(centred) ** 2) / counts
+    noise = np.max(list(map(_rounding_variance, responses.codings, responses.group_grids)), 0) * on_grid
+    least = variance * (1 - (1 - _NOTICEABLE) ** 2)  # the noise that matters if none of the variance is explained
+    if not (noise > least * (1 - _MOST_RELIABLE)).any():
+        return False
+    judged = np.argsort(-noise / (least + 1e-300), kind="stable")[:_JUDGED_ITEMS]
+    explained = _explained(sample, centred, judged)
+    return bool((noise[judged] > least[judged] * (1 - explained)).any())
+
+
+def _rounding_variance(coding: Coding, coded: Grid) -> Array:
+    """For each item, the mean variance of a logit within its step, over the responses between the bounds."""
+    coded = coded.sample(int(_JUDGED_PERSONS * coded.width))
+    inside = abs(coded.values) < coded.per_item(coding.limit)
+    widths = coded.per_item(coding.step / (coding.high - coding.low)) * (
+        2 + 2 * np.cosh(np.where(inside, coded.values, 0))
+    )
+    return coded.by_item(inside * widths**2 / 12) / np.maximum(coded.item_counts, 1)
+
+
+def _explained(coded: Grid, centred: Array, items: Array) -> Array:
+    """Roughly the share of these items' variance that a factor explains, from the two that each is most related to."""
+    values, seen = (coded.matrix(each)[items] for each in (np.nan_to_num(centred), 1.0 * ~np.isnan(centred)))
+    pairs = gram(seen)
+    scale = np.sqrt(dense((values * values) @ seen.T))
+    related = abs(gram(values)) / (scale * scale.T + 1e-300) * (pairs >= 10) * (1 - np.eye(len(items)))
+    if len(items) < 3:
+        return related.max(1)
+    first, second = np.argsort(-related, 1)[:, :2].T
+    own = np.arange(len(items))
+    best = related[own, first]
+    return np.clip(best * related[own, second] / (related[first, second] + 1e-9), best**2, _MOST_RELIABLE)

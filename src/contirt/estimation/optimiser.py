@@ -1,0 +1,193 @@
+"""The native engine: quasi-Newton steps on an EM footing, finished by Newton steps on the observed information."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from contirt.arrays import Array, diagonal
+from contirt.inference.factorisation import Factorisation
+from contirt.likelihood.objective import Evaluation, Objective
+from contirt.likelihood.passes import Starts
+from contirt.likelihood.problem import Problem
+from contirt.model.parameters import Parameters
+from contirt.model.scale import oriented
+
+_MEMORY = 12
+_SHORTEST = 1e-4  # of a step, after which its direction is given up
+_NEWTON_STEPS = 150
+_STALLED_STEPS = 12
+# Per person. Twice the log-likelihood still to be gained when the information at one point serves for the next.
+TOLERANCE = 1e-11
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """Where the search ended."""
+
+    x: Array
+    llf: float
+    converged: bool
+    information: Array
+    sites: Starts
+
+
+class Climb(NamedTuple):
+    """Where quasi-Newton steps ended, in each problem."""
+
+    x: Array
+    llf: Array
+    settled: Array
+    sites: Starts
+
+
+def _is_better(here: Evaluation, there: Evaluation, step: Array) -> Array:
+    """Near the top, rounding and the error of integration hide any gain, so there the slopes at both ends judge."""
+    gain, promised = there.llf - here.llf, np.vecdot(here.gradient, step)
+    is_small = np.maximum(abs(promised), abs(gain)) < 0.01
+    return np.where(is_small, promised + np.vecdot(there.gradient, step), gain) > 0
+
+
+def climb(
+    objective: Objective, x: Array, floor: Array, *, steps: int, tolerance: float, metric: Array | None = None
+) -> Climb:
+    """Limited-memory BFGS, until less than `tolerance` per person is left to gain, in every problem at once.
+
+    Its first guess at the inverse Hessian is `metric`, or else that of an EM step. EM is slow in only a few directions,
+    chiefly θ's origin and unit, and those are soon learned. Variances move on the log scale.
+    """
+    logged, tolerances = objective.cells.is_variance, tolerance * objective.total_weight
+    evaluate = partial(objective.evaluate, curvature=metric is None, rough=True)
+    history: deque[tuple[Array, Array, Array]] = deque(maxlen=_MEMORY)
+    x = np.maximum(x, floor)
+    here = evaluate(x)
+    length, settled, taken = np.where(np.isfinite(here.llf), 1.0, 0.0), np.full(x.shape[:-1], False), 0
+    while taken < steps:
+        stretch, movable = np.where(logged, x, 1.0), (x > floor) | (here.gradient > 0)
+        gradient = here.gradient * stretch * movable
+        direction = _bfgs_direction(gradient, partial(_first_guess, here, stretch, metric), history) * movable
+        settled = np.vecdot(direction, gradient) < tolerances
+        if not (active := ~settled & (length > _SHORTEST)).any():
+            if settled.all() or not history:
+                break
+            history.clear()
+            length = np.where(np.isfinite(here.llf), 1.0, 0.0)
+            continue
+        size = active * length * np.minimum(1.0, 2 / abs(direction * logged).max(-1, initial=1e-9))
+        step = size[..., None] * direction
+        moved = np.maximum(np.where(logged, x * np.exp(step * logged), x + step), floor)
+        there = evaluate(moved, starts=here.sites)
+        better = active & _is_better(here, there, moved - x)
+        length = np.where(better, 1.0, length / 3)
+        if not better.any():
+            continue
+        if not better.all():
+            moved, there = np.where(better[..., None], moved, x), _either(better, there, here)
+        stretched = np.where(logged, moved, 1.0)
+        change = np.where(logged, np.log(stretched / stretch), moved - x)
+        turn = gradient - there.gradient * stretched * movable
+        if ((bend := np.vecdot(change, turn)) > 0).any():
+            history.append((change, turn, (bend > 0) / np.maximum(bend, 1e-300)))
+        x, here, taken = moved, there, taken + 1
+    return Climb(x, here.llf, settled, here.sites)
+
+
+def _either(chosen: Array, one: Evaluation, other: Evaluation) -> Evaluation:
+    """`one` in the `chosen` problems, and `other` in the rest."""
+    gradient = np.where(chosen[:, None], one.gradient, other.gradient)
+    curvature = np.where(chosen[:, None], one.curvature, other.curvature) if one.curvature.size else one.curvature
+    return Evaluation(np.where(chosen, one.llf, other.llf), gradient, curvature, one.sites)
+
+
+def _first_guess(here: Evaluation, stretch: Array, metric: Array | None, vector: Array) -> Array:
+    return vector / (here.curvature * stretch**2 + 1e-8) if metric is None else (vector / stretch) @ metric / stretch
+
+
+def _bfgs_direction(
+    gradient: Array, guess: Callable[[Array], Array], history: deque[tuple[Array, Array, Array]]
+) -> Array:
+    # Transposed, a number for each problem multiplies its vector.
+    direction, shares = gradient, []
+    for change, turn, inverse in reversed(history):
+        shares.append(inverse * np.vecdot(change, direction))
+        direction = direction - (shares[-1] * turn.T).T
+    direction = guess(direction)
+    for (change, turn, inverse), share in zip(history, reversed(shares), strict=True):
+        direction += ((share - inverse * np.vecdot(turn, direction)) * change.T).T
+    return direction
+
+
+def newton(
+    objective: Objective, x: Array, floor: Array, tolerance: float = TOLERANCE, starts: Starts | None = None
+) -> Optimum:
+    """Damped Newton steps that keep variances above their floor."""
+    tolerance *= float(objective.total_weight)
+    here = objective.evaluate(x, starts=starts)
+    stalled = 0
+    for _ in range(_NEWTON_STEPS):
+        information, llf = objective.information(x, here.sites), float(here.llf)
+        if not np.isfinite(information).all():
+            break
+        step = _bounded_step(information, here.gradient, np.maximum(floor - x, np.where(floor > 0, -0.95 * x, -np.inf)))
+        ascent = float(step @ here.gradient)
+        if abs(ascent) < tolerance:
+            return Optimum(np.maximum(x + step, floor), llf + ascent / 2, True, information, here.sites)
+        if stalled > _STALLED_STEPS:  # on a ridge, or on the way to infinity
+            return Optimum(x, llf, abs(ascent) < 1e-6, information, here.sites)
+        for length in 0.4 ** np.arange(16):
+            moved = np.maximum(x + length * step, floor)
+            moved[moved < floor * (1 + 1e-9)] = floor[moved < floor * (1 + 1e-9)]
+            there = objective.evaluate(moved, starts=here.sites)
+            if _is_better(here, there, moved - x):
+                break
+        else:
+            return Optimum(x, llf, abs(ascent) < 1e-6, information, here.sites)
+        stalled += bool(there.llf - llf < 1e-5)
+        x, here = moved, there
+    return Optimum(x, float(here.llf), False, objective.information(x, here.sites), here.sites)
+
+
+def _bounded_step(information: Array, gradient: Array, least: Array) -> Array:
+    """The Newton step, with each parameter that would fall below `least` held there and the rest solved again."""
+    held = (least > -1e-300) & (gradient <= 0)
+    for _ in range(6):
+        step, rest = np.where(held, least, 0.0), ~held
+        if held.any():
+            step[rest] = _solve(information[np.ix_(rest, rest)], (gradient - information @ step)[rest])
+        else:
+            step = _solve(information, gradient)
+        crossing = (step < least) & ((gradient <= 0) | (least > -1e-300))
+        if not crossing.any():
+            break
+        held |= crossing
+    step = np.maximum(step, least)
+    if step @ gradient < 0:  # holding some has turned the step downhill
+        step = np.maximum(gradient / (abs(diagonal(information)) + 1e-12), least)
+    return step
+
+
+def _solve(information: Array, vector: Array) -> Array:
+    """Solve with `information`, after adding just enough to its diagonal to make it positive definite."""
+    for damping in (0, *10.0 ** np.arange(-7, 16)):
+        if (factor := Factorisation(information, damping)).is_positive:
+            break
+    return factor.solve(vector)
+
+
+def maximise(
+    problem: Problem, x: Array, floor: Array, *, like: Parameters | None = None, metric: Array | None = None
+) -> Optimum:
+    """The maximum nearest to `x`. Factors point the default way, or that of `like`. `metric` is that of `climb`."""
+    table, objective = problem.table, problem.objective
+    x, _, _, sites = climb(objective, x, floor, steps=300, tolerance=TOLERANCE / 30, metric=metric)
+    for _ in range(6):
+        optimum = newton(objective, oriented(table, x, like), floor, starts=sites)
+        if oriented(table, optimum.x, like) is optimum.x:
+            break
+        x, sites = optimum.x, optimum.sites
+    return optimum

@@ -1,0 +1,36 @@
+"""The sandwich estimator, over persons or clusters."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+
+from contirt.arrays import Array, Matrix, add_at, gram
+from contirt.inference.factorisation import independent_spans
+from contirt.likelihood.passes import Starts
+from contirt.likelihood.problem import Problem
+
+
+def score_products(problem: Problem, x: Array, starts: Starts | None = None) -> Array:
+    """The sum of the outer products of the weighted scores of persons, or of clusters."""
+    persons, found = problem.responses.persons, problem.scores(x, starts)
+    if persons.cluster is not None:
+        totals, spread = persons.cluster_sums(), problem.objective.spread
+        summed: Matrix = sum(spread(sparse.csr_array(scores) @ totals[rows], at) for rows, at, scores in found)
+        return gram(summed.toarray() if summed.nnz > np.prod(summed.shape) / 20 else summed)
+    result, parts = np.zeros((len(x),) * 2), dict[bytes, tuple[Array, Array]]()
+    for _, positions, scores in found:
+        before = parts.get(positions.tobytes())
+        parts[positions.tobytes()] = positions, gram(scores) if before is None else before[1] + gram(scores)
+    for positions, part in parts.values():
+        add_at(result, positions, part)
+    return result
+
+
+def sandwich(inverse_information: Array, products: Array) -> Array:
+    """The covariance of the estimates, whatever the responses' true distribution."""
+    result = np.zeros(products.shape)
+    for span in independent_spans(inverse_information, products):
+        bread = inverse_information[span, span]
+        result[span, span] = bread @ products[span, span] @ bread
+    return result

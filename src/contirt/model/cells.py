@@ -1,0 +1,119 @@
+"""The map from free parameters to the cells of every block, and the chain rule back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from contirt.arrays import Array, Matrix, diagonal
+from contirt.model.parameters import Layout, Parameters
+from contirt.model.rows import Rows, Variables
+
+
+def cells_of(rows: Rows, variables: Variables, layout: Layout) -> Array:
+    """(2, rows): each row's cell in its block, twice, or the two cells of a covariance."""
+    items, start = layout.items, {name: span.start for name, span in layout.slices.items()}
+    among = np.full(variables.first_extra + len(variables.extras), -1)
+    among[list(layout.correlated)] = np.arange(len(layout.correlated))
+    one, other = np.array([rows.target, rows.source]), np.array([rows.source, rows.target])
+    target, predictor = rows.target, rows.source - items
+    covariances = np.where(
+        target < items,
+        np.where(
+            one == other, start["psi"] + one, start["residual"] + among[one] * len(layout.correlated) + among[other]
+        ),
+        start["disturbance"] + (one - items) * layout.factors + other - items,
+    )
+    of_items = np.where(
+        rows.source >= variables.first_extra,
+        start["extras"] + (rows.source - variables.first_extra) * items,
+        predictor * items,
+    )
+    of_others = np.where(
+        target == variables.membership,
+        start["logits"] + np.maximum(rows.source - variables.membership, 0),
+        start["paths"] + (target - items) * layout.shapes["paths"][1] + predictor,
+    )
+    return np.where(rows.is_covariance, covariances, np.where(target < items, of_items + target, of_others))
+
+
+@dataclass(frozen=True, eq=False)
+class CellMap:
+    """All that the likelihood needs of a model."""
+
+    free: Parameters  # (blocks, cells): the position among the free parameters, or FIXED
+    values: Parameters  # the values of fixed cells
+
+    @property
+    def layout(self) -> Layout:
+        """The shape of a block."""
+        return self.free.layout
+
+    @cached_property
+    def size(self) -> int:
+        """The number of free parameters."""
+        return int(self.free.cells.max()) + 1
+
+    @cached_property
+    def _free_cells(self) -> tuple[Array, Array]:
+        places = np.flatnonzero(self.free.cells >= 0)
+        return places, self.free.cells.ravel()[places]
+
+    @cached_property
+    def _lookup(self) -> tuple[Array, Array]:
+        is_free = self.free.cells >= 0
+        return np.maximum(self.free.cells, 0), is_free
+
+    @cached_property
+    def _collector(self) -> Matrix:
+        places, positions = self._free_cells
+        return sparse.csr_array((np.ones(len(places)), (positions, places)), (self.size, self.free.cells.size))
+
+    def expand(self, x: Array) -> Parameters:
+        """The cells of every block, (..., blocks, cells), from (..., free parameters)."""
+        positions, is_free = self._lookup
+        if not self.size:
+            return Parameters(self.layout, self.values.cells + np.zeros((*x.shape[:-1], 1, 1), x.dtype))
+        return Parameters(self.layout, np.where(is_free, x.take(positions, -1), self.values.cells))
+
+    def collect(self, cells: Array) -> Array:
+        """Sum (..., blocks, cells) over the cells of each free parameter, as the chain rule does."""
+        if cells.ndim > 2:
+            return (self._collector @ cells.reshape(len(cells), -1).T).T
+        places, positions = self._free_cells
+        return np.bincount(positions, cells.take(places), self.size)
+
+    def average(self, parameters: Parameters) -> Array:
+        """The vector whose elements are the means of their cells, leaving out those that are infinite if it can."""
+        known = ~np.isinf(parameters.cells)
+        weights = np.maximum(known, 1e-12)
+        return self.collect(np.where(known, parameters.cells, 5 * np.sign(parameters.cells)) * weights) / self.collect(
+            weights
+        )
+
+    def holds(self, parameters: Parameters) -> bool:
+        """Whether `parameters` meets every constraint."""
+        return np.allclose(self.expand(self.average(parameters)).cells, parameters.cells, rtol=1e-9, atol=1e-12)
+
+    @cached_property
+    def acts(self) -> Parameters:
+        """Whether a cell is free or fixed to something other than zero."""
+        return Parameters(self.layout, (self.free.cells >= 0) | (self.values.cells != 0))
+
+    @cached_property
+    def own(self) -> Parameters:
+        """Whether a cell is a free parameter that no other block has."""
+        blocks = np.zeros(self.size + 1, dtype=int)
+        for row in self.free.cells:
+            blocks[row] += 1  # once per block, however often the row repeats it
+        return Parameters(self.layout, (self.free.cells >= 0) & (blocks[self.free.cells] == 1))
+
+    @cached_property
+    def is_variance(self) -> Array:
+        """Which free parameters are variances."""
+        flags = np.full(self.size + 1, False)
+        flags[self.free.psi] = flags[diagonal(self.free.disturbance)] = True
+        return flags[:-1]

@@ -1,0 +1,88 @@
+"""A table's rows by name and in lavaan's order, for output, other software and messages."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from contirt.arrays import Array
+from contirt.errors import shown
+from contirt.model.rows import FIXED, Variable
+from contirt.model.table import ParameterTable
+
+
+class Row(NamedTuple):
+    """One parameter of a block. An intercept has no `rhs`."""
+
+    lhs: Variable
+    op: str
+    rhs: Variable | None
+    cell: int
+
+
+def variables(table: ParameterTable) -> tuple[list[Variable], list[Variable], list[Variable]]:
+    """The factors, items and covariates."""
+    return table.variables.of_kind("factor"), table.variables.of_kind("item"), table.variables.of_kind("covariate")
+
+
+def block_rows(table: ParameterTable, block: int) -> list[Row]:
+    """The rows of one block: all that is free or not zero, and every intercept, for the items that it answered."""
+    named, count = table.variables, table.layout.items
+    places = np.flatnonzero(table.rows.block == block)
+    rows, seen = table.rows[places], np.append(table.answered[block], np.full(len(named.numbered) - count, True))
+    of_item, is_variance, is_extra = rows.target < count, rows.lhs == rows.rhs, rows.op == "|"
+    kept = seen[rows.lhs] & seen[rows.rhs] & (rows.acts | (rows.op == "~1") | (rows.is_loading & ~of_item))
+    kept[of_item & is_variance] &= table.family.has_variance[rows.lhs[of_item & is_variance]]
+    kept &= ~(is_extra | (rows.lhs == named.membership)) | (rows.free != FIXED)
+    sections = [
+        (rows.lhs == named.membership, 8),
+        (is_extra, 7),
+        (rows.op == "~1", 6),
+        (rows.is_covariance, 4 + np.where(of_item, is_variance - 1, 1 + 0.5 * ~is_variance)),
+        (rows.op == "~", 1 + of_item),
+    ]
+    lhs, rhs = np.where(rows.is_loading, [rows.lhs, rows.rhs], [rows.target, rows.source])
+    order = np.lexsort((rhs, lhs, np.select(*zip(*sections, strict=True))))
+    columns = (column[order[kept[order]]].tolist() for column in (lhs, rows.op, rhs, table.cell[places]))
+    return [
+        Row(named.numbered[left], op, None if right == named.one else named.numbered[right], cell)
+        for left, op, right, cell in zip(*columns, strict=True)
+    ]
+
+
+def idle_rows(table: ParameterTable, block: int) -> list[Row]:
+    """A zero for each item and covariate that no path touches, without which other software would not know of it."""
+    layout, cell, acts = table.layout, table.layout.numbered(), table.acts[block]
+    factors, items, covariates = variables(table)
+    given = layout.factors + 1
+    idle = ~acts.paths[:, given:].any(0)
+    if layout.direct:
+        idle &= ~(acts.coefs[given:] & table.answered[block]).any(1)
+    unloaded = np.flatnonzero(table.answered[block] & ~acts.loadings.any(1))
+    return [
+        *(Row(factors[0], "=~", items[j], cell.loadings[j, 0]) for j in unloaded),
+        *(Row(factors[0], "~", covariates[q], cell.paths[0, given + q]) for q in np.flatnonzero(idle)),
+    ]
+
+
+def _crm_name(row: Row) -> str | None:
+    if row.op == "=~" and row.rhs is not None:
+        return f"alpha[{row.rhs.name}]"
+    name = {"~~": "a", "~1": "b"}.get(row.op)
+    return f"{name}[{row.lhs.name}]" if name and row.lhs.kind == "item" else None
+
+
+def describe(table: ParameterTable, positions: Array) -> list[str]:
+    """These free parameters in words, for a message."""
+    names: dict[int, str] = {}
+    for block in np.flatnonzero(np.isin(table.free.cells, positions).any(1)).tolist():
+        for row in block_rows(table, block):
+            text = f"{row.lhs.name} {row.op} {row.rhs.name if row.rhs else ''}".strip()
+            if not table.rows.written.any():  # the user wrote no syntax, so knows items by a, b and α
+                text = _crm_name(row) or text
+            where = (
+                f" in {shown(table.blocks[block])}"
+                if len(table.blocks) > 1 and table.own.cells[block, row.cell]
+                else ""
+            )
+            names.setdefault(table.free.cells[block, row.cell], text + where)
+    return [names[position] for position in positions if position in names]
