@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import simulated as sim
@@ -77,8 +78,8 @@ def report(fit):
         fit.report(Path(folder) / "report.html")
 
 
-def bootstrap(fit):
-    return ct.bootstrap(fit, replicates=1000, random_state=0).table
+def bootstrap(fit, replicates=1000):
+    return ct.bootstrap(fit, replicates=replicates, random_state=0).table
 
 
 def bootstrap_test(fit):
@@ -93,7 +94,13 @@ def plain(items, missing=0.0):
     return partial(sim.plain, items=items, missing=missing)
 
 
-FIVE_FACTORS = "\n".join(f"f{k} =~ {' + '.join(sim.names(30)[6 * k : 6 * k + 6])}" for k in range(5))
+def factor_model(count, items_each):
+    items = iter(sim.names(count * items_each))
+    return "\n".join(f"f{k} =~ {' + '.join(islice(items, items_each))}" for k in range(count))
+
+
+FIVE_FACTORS, SIX_FACTORS = factor_model(5, 6), factor_model(6, 4)
+SIX_CENSORED = partial(sim.censored_factors, count=6, items_each=4, share=0.16)
 LINEAR_PEERS = (lavaan(), Semopy())
 TWO_CLASSES = partial(sim.classes, items=10, count=2)
 BANK = partial(sim.bank, items=1000, answers=30)
@@ -141,5 +148,19 @@ JOBS = [
         (lavaan(model=FIVE_FACTORS),), speedup=5),
     Job("five-factors-missing", 5000, partial(sim.factors, count=5, items_each=6, missing=0.2),
         fitting(model=FIVE_FACTORS), (lavaan(model=FIVE_FACTORS, missing="ml", slow=True),), speedup=100),
+
+    Job("rounded-5000x20", 5000, lambda n: sim.tenths(sim.plain(n, 20)), fitting(rounding=True),
+        (RPeer("mirt", "mirt_graded"),), speedup=20),
+    Job("rounded-five-factors", 2000, lambda n: sim.tenths(sim.factors(n, 5, 6)),
+        fitting(model=FIVE_FACTORS, rounding=True), (lavaan("lavaan_ordered", model=FIVE_FACTORS),), speedup=2),
+    Job("censored-six-factors", 485, SIX_CENSORED, fitting(model=SIX_FACTORS), seconds=0.3),
+    Job("censored-20-replicates", 485, SIX_CENSORED,
+        after_fitting(partial(bootstrap, replicates=20), model=SIX_FACTORS), seconds=2),
+    Job("binary-six-factors", 1000, partial(sim.binary_factors, count=6, items_each=4, slope=1.5),
+        fitting(model=SIX_FACTORS, binary=True), seconds=2),
+    Job("binary-six-factors-steep", 1000, partial(sim.binary_factors, count=6, items_each=4, slope=3.5),
+        fitting(model=SIX_FACTORS, binary=True), seconds=2),
+    Job("test-of-fit-5000x20", 5000, lambda n: sim.tenths(sim.plain(n, 20)),
+        after_fitting(lambda fit: fit.fit_measures(), rounding=True)),
 ]
 # fmt: on

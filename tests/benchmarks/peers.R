@@ -23,6 +23,11 @@ lavaan_ladder <- function(data) {
 
 mirt_rasch <- function(data) fscores(mirt(data, 1, "Rasch", SE = TRUE, verbose = FALSE), full.scores.SE = TRUE)
 
+mirt_graded <- function(data) fscores(mirt(data / 10, 1, "graded", SE = TRUE, verbose = FALSE), full.scores.SE = TRUE)
+
+# lavPredict() takes far longer than the fit on ordered items, so the peer is timed without scores.
+lavaan_ordered <- function(data, model) cfa(model, data / 10, std.lv = TRUE, ordered = TRUE, estimator = "WLSMV")
+
 lme4_rasch <- function(data) {
   fit <- glmer(values ~ 0 + ind + (1 | person), cbind(stack(data), person = seq_len(nrow(data))), binomial)
   list(vcov(fit), ranef(fit))
@@ -60,7 +65,7 @@ request <- fromJSON(readLines(file("stdin"), warn = FALSE))
 need(request$package)
 values <- readBin(request$path, "double", request$rows * length(request$columns))
 data <- as.data.frame(matrix(ifelse(is.nan(values), NA, values), request$rows, dimnames = list(NULL, request$columns)))
-if (!endsWith(request$task, "rasch")) data[item_names(data)] <- qlogis(as.matrix(data[item_names(data)]) / 100)
+if (!grepl("(rasch|graded|ordered)$", request$task)) data[item_names(data)] <- qlogis(as.matrix(data[item_names(data)]) / 100)
 
 seconds <- function() {
   set.seed(1)

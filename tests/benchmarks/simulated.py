@@ -65,6 +65,23 @@ def censored(n, items, share):
     return as_scores(rng, logits * logit(0.995) / np.quantile(np.abs(logits), 1 - share)).round()
 
 
+def tenths(table):
+    """Whole numbers from 0 to 10, on the same bounds as the rest."""
+    return (table / 10).round() * 10
+
+
+def censored_factors(n, count, items_each, share):
+    logits = logit(factors(n, count, items_each) / 100)
+    return (100 * expit(logits * logit(0.995) / np.quantile(np.abs(logits), 1 - share))).round()
+
+
+def binary_factors(n, count, items_each, slope):
+    rng = np.random.default_rng(8)
+    theta = rng.multivariate_normal(np.zeros(count), 0.3 + 0.7 * np.eye(count), n).repeat(items_each, axis=1)
+    right = rng.random(theta.shape) < expit(slope * (theta - rng.normal(0, 0.6, theta.shape[1])))
+    return pd.DataFrame(right.astype(int), columns=names(theta.shape[1]))
+
+
 def binary(n, items):
     rng = np.random.default_rng(6)
     right = rng.random((n, items)) < expit(rng.normal(0, 1.2, (n, 1)) - rng.normal(size=items))

@@ -211,7 +211,9 @@ def _discrepancies(solution: Solution, groups: list[Saturated]) -> tuple[float, 
     for block, group in enumerate(groups):
         (mean, cov), logdet = _implied(solution, block, group), log_determinant(group.cov)
         misfit = np.trace(np.linalg.solve(cov, group.cov + outer(group.mean - mean))) - len(mean)
-        unrelated = np.log(np.diag(group.cov)[given:]).sum() + log_determinant(group.cov[:given, :given])
+        centre, spread = (group.mean, np.diag(group.cov)) if group.alone is None else group.alone
+        unrelated = (np.log(spread) + (np.diag(group.cov) + (group.mean - centre) ** 2) / spread - 1)[given:].sum()
+        unrelated += log_determinant(group.cov[:given, :given])
         totals += group.count * (np.array([misfit + np.linalg.slogdet(cov)[1], unrelated]) - logdet)
     return max(totals[0], 1e-12), totals[1]
 

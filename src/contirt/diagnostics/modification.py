@@ -101,7 +101,7 @@ def _exact(solution: Solution, candidates: _Candidates) -> tuple[Array, Array]:
         )
         free += collector.T @ group.information(own, own) @ collector
         groups.append((group, own, collector))
-    inverse = regress(np.eye(table.size), free, solution.at_floor)
+    inverse = regress(np.eye(table.size), free, solution.held)
     scores, left = [], []
     for group, own, collector in groups:
         moves = joined(

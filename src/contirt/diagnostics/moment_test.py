@@ -121,11 +121,15 @@ def moment_test(solution: Solution, df: int) -> float:
         products[np.ix_(group.used, group.used)] += group.products
 
     # What the estimates account for is taken off by regression, and its cost in variance is given back.
-    solved = regress(np.vstack([old, sum(group.old_total for group in groups)]), products, solution.at_floor)
-    leverage = np.vecdot(solved[:-1], old) / np.maximum(sum(group.weights for group in groups), 1e-300)
+    solved = regress(np.vstack([old, sum(group.old_total for group in groups)]), products, solution.held)
+    weights = sum((group.weights for group in groups), np.zeros(()))
+    leverage = np.minimum(np.vecdot(solved[:-1], old) / np.maximum(weights, 1e-300), 0.9)
+    # A cluster also pulls the estimates towards itself by its share of its group, as the jackknife allows for.
+    share = np.max([group.weights / group.weights.sum() for group in groups], 0)
+    kept = np.sqrt(1 - leverage) * (1 - np.minimum(share, 0.9))
     parts = [g.whitened(np.vstack([g.new, g.new_total]) - solved[:, g.used] @ g.cross.T) for g in groups]
     residuals = np.hstack(parts)
-    return _as_chi_square(residuals[-1], residuals[:-1] / np.sqrt(1 - np.minimum(leverage, 0.9))[:, None], df)
+    return _as_chi_square(residuals[-1], residuals[:-1] / kept[:, None], df)
 
 
 def _as_chi_square(total: Array, units: Array, df: int) -> float:

@@ -72,6 +72,7 @@ class Saturated:
     llf: float
     baseline_llf: float
     sample: Sample | None
+    alone: Array | None = None  # the baseline's means and variances, if they are not those above
 
     def _residuals(self) -> tuple[Sample, Array]:
         assert self.sample is not None
@@ -187,13 +188,21 @@ def _saturated(responses: Responses, group: int) -> Saturated:
         values *= seen
     cov = gram(values if persons.weights is None else values * np.sqrt(weights)) / outer(np.sqrt(totals))
     baseline = _normal_llf(totals[given:], np.log(np.diag(cov)[given:] + 1e-300), 1)
+    alone = np.array([mean, np.diag(cov)])
     if seen is None:
         llf = _normal_llf(count, log_determinant(cov), len(cov))
     else:
         shift, cov, llf = _em(values, _Patterns(seen), weights, cov)
         mean = mean + shift
     return Saturated(
-        items, count, mean, cov, llf - _normal_llf(count, log_determinant(cov[:given, :given]), given), baseline, sample
+        items,
+        count,
+        mean,
+        cov,
+        llf - _normal_llf(count, log_determinant(cov[:given, :given]), given),
+        baseline,
+        sample,
+        alone,
     )
 
 

@@ -24,7 +24,7 @@ def completed_traces(solution: Solution, groups: list[Saturated]) -> tuple[float
         trace = float(np.vdot(solved.T, ratio)) - group.covariate_trace
         whole += trace
         baseline += trace - _explained(_projections(group, unrelated))
-    kept = np.flatnonzero(~solution.at_floor)
+    kept = np.flatnonzero(~solution.held)
     return whole - _explained(sums[:, kept[:, None], kept]), baseline
 
 

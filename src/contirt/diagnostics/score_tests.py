@@ -86,7 +86,7 @@ def score_tests(solution: Solution, scorer: Scorer, tests: int, kinds: int = 1, 
         return ScoreTests(plain, plain, data.squares, np.full(data.squares.shape, np.nan), 1.0 * seen)
     twin = simulated_twin(solution, max(_SIMULATED, _SIMULATED_PER_PARAMETER * data.size))
     model = _gather(solution, twin, scorer, _Sums(tests, kinds, data.size))
-    beta = regress(model.cross, model.products, solution.at_floor[: data.size])
+    beta = regress(model.cross, model.products, solution.held[: data.size])
     left = model.variance(beta)
     whole = diagonal(model.squares)
     retained = seen * np.divide(diagonal(left), whole, out=np.ones(whole.shape), where=whole > 0)

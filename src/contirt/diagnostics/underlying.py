@@ -84,7 +84,9 @@ class _Group:
         pull = shift - own * mean - residuals @ precision
         for persons, gaps in self.sets:
             is_whole = gaps.shape[1] == size
-            among = np.tile(precision, (len(gaps), 1, 1)) if is_whole else precision[gaps[:, :, None], gaps[:, None, :]]
+            among: Array = (
+                np.tile(precision, (len(gaps), 1, 1)) if is_whole else precision[gaps[:, :, None], gaps[:, None, :]]
+            )
             diagonal(among)[:] += own[persons, gaps]
             among = np.linalg.inv(among)
             residuals[persons, gaps], variances[persons, gaps] = (

@@ -12,14 +12,14 @@ from contirt.data.responses import Responses
 from contirt.errors import ModelError
 from contirt.estimation import multistart, semopy_engine
 from contirt.estimation.checks import check_model, check_sizes
-from contirt.estimation.optimiser import TOLERANCE, maximise, newton
+from contirt.estimation.optimiser import maximise, newton
 from contirt.estimation.starts import item_moments, start_values, variance_floor
 from contirt.estimation.verdict import DOUBTFUL, least_information, refuse_unidentified, refuse_unidentified_syntax
 from contirt.inference.solution import Solution
 from contirt.likelihood.problem import Problem
 from contirt.model.parameters import Parameters
 from contirt.model.scale import project
-from contirt.model.spec import Spec
+from contirt.model.spec import TOLERANCE, Spec
 from contirt.model.table import ParameterTable, build_table
 
 
@@ -88,10 +88,12 @@ def _from_solution(problem: Problem, spec: Spec, near: Solution, parameters: Par
         near.table.free.cells < 0, 1e-4 * abs(np.nan_to_num(near.parameters.cells)), np.maximum(floors, 0)
     )
     floor = np.where(table.is_variance, table.average(Parameters(table.layout, floors)), -np.inf)
-    is_alike = near.converged and not near.at_floor.any() and np.array_equal(table.free.cells, near.table.free.cells)
+    is_alike = near.converged and not near.held.any() and np.array_equal(table.free.cells, near.table.free.cells)
     metric = near.inverse_information if is_alike and parameters is near.parameters else None
     metric = metric if metric is not None and np.isfinite(metric).all() else None
-    optimum = maximise(problem, project(table, parameters), floor, like=parameters, metric=metric)
+    optimum = maximise(
+        problem, project(table, parameters), floor, like=parameters, metric=metric, tolerance=spec.tolerance
+    )
     return Solution(problem, spec, floor=floor, engine="native", **vars(optimum))
 
 

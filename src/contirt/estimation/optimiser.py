@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -17,13 +17,13 @@ from contirt.likelihood.passes import Starts
 from contirt.likelihood.problem import Problem
 from contirt.model.parameters import Parameters
 from contirt.model.scale import oriented
+from contirt.model.spec import TOLERANCE
 
 _MEMORY = 12
 _SHORTEST = 1e-4  # of a step, after which its direction is given up
 _NEWTON_STEPS = 150
+_MOST_FOR_METRIC = 600  # free parameters
 _STALLED_STEPS = 12
-# Per person. Twice the log-likelihood still to be gained when the information at one point serves for the next.
-TOLERANCE = 1e-11
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,14 @@ def _is_better(here: Evaluation, there: Evaluation, step: Array) -> Array:
 
 
 def climb(
-    objective: Objective, x: Array, floor: Array, *, steps: int, tolerance: float, metric: Array | None = None
+    objective: Objective,
+    x: Array,
+    floor: Array,
+    *,
+    steps: int,
+    tolerance: float,
+    metric: Array | None = None,
+    starts: Starts | None = None,
 ) -> Climb:
     """Limited-memory BFGS, until less than `tolerance` per person is left to gain, in every problem at once.
 
@@ -65,7 +72,7 @@ def climb(
     evaluate = partial(objective.evaluate, curvature=metric is None, rough=True)
     history: deque[tuple[Array, Array, Array]] = deque(maxlen=_MEMORY)
     x = np.maximum(x, floor)
-    here = evaluate(x)
+    here = evaluate(x, starts=starts)
     length, settled, taken = np.where(np.isfinite(here.llf), 1.0, 0.0), np.full(x.shape[:-1], False), 0
     while taken < steps:
         stretch, movable = np.where(logged, x, 1.0), (x > floor) | (here.gradient > 0)
@@ -179,14 +186,41 @@ def _solve(information: Array, vector: Array) -> Array:
     return factor.solve(vector)
 
 
+def _rough_information(objective: Objective, x: Array, sites: Starts) -> Array:
+    """From only some of the persons who need integration, if they are many."""
+    stride = int(sum(batch.count for batch in objective.batches if batch.terms) / max(20 * len(x), 1000))
+    if stride < 2 or any(batch.persons is None and batch.terms for batch in objective.batches):
+        return objective.information(x, sites)
+    fewer = [batch.take(slice(None, None, stride)) if batch.terms else batch for batch in objective.batches]
+    fewer = [replace(batch, weights=batch.weights * stride) if batch.terms else batch for batch in fewer]
+    return replace(objective, batches=fewer).information(x)
+
+
 def maximise(
-    problem: Problem, x: Array, floor: Array, *, like: Parameters | None = None, metric: Array | None = None
+    problem: Problem,
+    x: Array,
+    floor: Array,
+    *,
+    like: Parameters | None = None,
+    metric: Array | None = None,
+    tolerance: float = TOLERANCE,
 ) -> Optimum:
     """The maximum nearest to `x`. Factors point the default way, or that of `like`. `metric` is that of `climb`."""
     table, objective = problem.table, problem.objective
-    x, _, _, sites = climb(objective, x, floor, steps=300, tolerance=TOLERANCE / 30, metric=metric)
+    sites: Starts = {}
+    settled = np.array(False)
+    is_costly = objective.has_terms and not problem.integration.is_coarse(objective.factors)
+    if is_costly and metric is None and table.size <= _MOST_FOR_METRIC:
+        # Integration makes the information cost only a few gradients, and near the top it saves dozens.
+        x, _, _, sites = climb(objective, x, floor, steps=50, tolerance=1e-3)
+        if np.isfinite(inverse := Factorisation(_rough_information(objective, x, sites)).inverse()).all():
+            x, _, settled, sites = climb(
+                objective, x, floor, steps=15, tolerance=tolerance / 30, metric=inverse, starts=sites
+            )
+    if not settled:
+        x, _, _, sites = climb(objective, x, floor, steps=300, tolerance=tolerance / 30, metric=metric, starts=sites)
     for _ in range(6):
-        optimum = newton(objective, oriented(table, x, like), floor, starts=sites)
+        optimum = newton(objective, oriented(table, x, like), floor, tolerance, sites)
         if oriented(table, optimum.x, like) is optimum.x:
             break
         x, sites = optimum.x, optimum.sites

@@ -29,7 +29,7 @@ def refuse_unidentified(solution: Solution) -> None:
     """Raise a `ModelError` that names the parameters along which the likelihood is flat, if there are any."""
     if not np.isfinite(solution.information).all() or _improper(solution) or _steps(solution):
         return
-    kept, information = np.flatnonzero(~solution.at_floor), solution.free_information
+    kept, information = np.flatnonzero(~solution.held), solution.free_information
     sizes = outer(np.sqrt(abs(diagonal(information)) + 1e-12))
     values, vectors = np.linalg.eigh(information / sizes)
     flat = abs(values) < SINGULAR

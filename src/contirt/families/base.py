@@ -25,6 +25,7 @@ class Extra(NamedTuple):
     name: str
     absent: float  # its value in an item or group that does not have it
     on_intercept: float = 0.0  # it is reported with this multiple of ν added
+    reach: float = np.inf  # beyond this, it is as good as absent
 
 
 class Given(NamedTuple):

@@ -70,6 +70,10 @@ class Chance(ABC):
         both = [a * b for a, b in zip(left, right, strict=True)]
         return self._total(order + more, both) - self.first(one) * self.first(other)
 
+    def footing(self, row: int) -> Array:
+        """A positive stand-in for minus the second derivative by one of `own`. That by a variance can be negative."""
+        return abs(self.second(row, row)) if self.own[row][0] == 1 else self.first(row) ** 2
+
     @cached_property
     def slope(self) -> Array:
         """The derivative of `log` in η."""

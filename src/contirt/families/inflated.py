@@ -21,6 +21,7 @@ from contirt.families.base import Atom, Extra, Family, Given, Part, Position, Sp
 from contirt.families.chances import FAR, Chance, logistic_chance
 from contirt.families.terms import Terms
 
+_NEVER = 20.0  # a gate that no one passes, as in a class with no response on that bound
 _GATE_REACH = 60.0  # so that a response on a bound that its group never reached is very unlikely, but can be scored
 
 
@@ -53,7 +54,7 @@ class Inflated(Family):
 
     @property
     def extras(self) -> tuple[Extra, ...]:
-        return Extra("gamma0", -np.inf, -1.0), Extra("gamma1", np.inf, -1.0)
+        return Extra("gamma0", -np.inf, -1.0, _NEVER), Extra("gamma1", np.inf, -1.0, _NEVER)
 
     def has_extras(self, responses: Responses) -> Array:
         return (responses.bound_counts > 0) & self.coding.heaped

@@ -59,16 +59,16 @@ def _scaling_of_release(restricted: Solution, general: Solution, df: int) -> flo
 
     Under heavy tails, traces at two different estimates are noisy enough to raise false alarms at small p-values.
     """
-    table, kept = general.table, ~general.at_floor
+    table, kept = general.table, ~general.held
     embedded = table.layout.filled(0.0, len(table.blocks))
     for name, shape in restricted.table.layout.shapes.items():  # direct effects add predictors to `coefs`
         embedded.view(name)[:, : shape[0]] = restricted.parameters.view(name)
-    if not table.holds(embedded) or restricted.at_floor.sum() != general.at_floor.sum():
+    if not table.holds(embedded) or restricted.held.sum() != general.held.sum():
         return np.nan
     restricted_sites = restricted.sites if restricted.problem.batches is general.problem.batches else None
     x, among = table.average(embedded), np.ix_(kept, kept)
     inverse = Factorisation(general.problem.objective.information(x, restricted_sites)[among]).inverse()
-    trace = np.vdot(inverse, score_products(general.problem, x, restricted_sites)[among]) + general.at_floor.sum()
+    trace = np.vdot(inverse, score_products(general.problem, x, restricted_sites)[among]) + general.held.sum()
     return float(trace - restricted.robust_trace) / df
 
 
@@ -81,6 +81,6 @@ def _scaling(restricted: Solution, general: Solution, df: int) -> float:
     factor, mean = (general.robust_trace - restricted.robust_trace) / df, general.robust_trace / general.table.size
     if not factor < mean / 2:
         return factor
-    kept = np.ix_(~general.at_floor, ~general.at_floor)
+    kept = np.ix_(~general.held, ~general.held)
     least = eigvalsh(general.score_products[kept], general.free_information, subset_by_index=[0, 0])[0]
     return factor if factor > max(least, mean / 20) else mean

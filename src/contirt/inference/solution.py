@@ -68,22 +68,27 @@ class Solution:
 
     @cached_property
     def at_floor(self) -> Array:
-        """Which free parameters are variances that reached zero. They count as fixed."""
+        """Which free parameters are variances that reached zero."""
         return self.x <= self.floor * (1 + 1e-6)
+
+    @cached_property
+    def held(self) -> Array:
+        """Which free parameters are on a boundary, or on their way to infinity. They count as fixed."""
+        return self.at_floor | (abs(self.x) >= self.table.reach)
 
     @property
     def free_information(self) -> Array:
-        """The information of the parameters that are not at their floor."""
-        return self.information[np.ix_(~self.at_floor, ~self.at_floor)] if self.at_floor.any() else self.information
+        """The information of the parameters that are not `held`."""
+        return self.information[np.ix_(~self.held, ~self.held)] if self.held.any() else self.information
 
     @cached_property
     def inverse_information(self) -> Array:
         """The normal-theory covariance of `x`; NaN if the search ended where the information is not positive."""
         inverse = Factorisation(self.free_information).inverse()
-        if not self.at_floor.any():
+        if not self.held.any():
             return inverse
         padded = np.zeros(self.information.shape)
-        padded[np.ix_(~self.at_floor, ~self.at_floor)] = inverse
+        padded[np.ix_(~self.held, ~self.held)] = inverse
         return padded
 
     @cached_property
@@ -101,7 +106,7 @@ class Solution:
     @cached_property
     def robust_trace(self) -> float:
         """tr(information⁻¹ · score products), which scales tests. It is the number of parameters under normality."""
-        return float(np.vdot(self.inverse_information, self.score_products) + self.at_floor.sum())
+        return float(np.vdot(self.inverse_information, self.score_products) + self.held.sum())
 
     @cached_property
     def class_design(self) -> tuple[Array, Array]:

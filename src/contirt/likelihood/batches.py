@@ -26,6 +26,7 @@ from contirt.model.cells import CellMap
 _DENSE_VALUES = 2**17  # per batch, so that its arrays stay in cache
 _SPARSE_VALUES = 2**20  # larger, since each batch also pays for a whole information matrix
 _INTEGRATED_PERSONS = 4096
+_WORTH_A_BATCH = 300  # persons
 
 
 @dataclass(frozen=True)
@@ -102,11 +103,11 @@ class _Group:
 
     @cached_property
     def has_terms(self) -> Array:
-        """Those who have terms are in batches of their own, since only they need integration."""
+        """Those with terms get batches of their own, since only they need integration. A few others join them."""
         flags = np.full(self.grid.shape[1], False)
         for chosen, _ in () if self.responses.is_linear else self.family.parts(self.grid)[1]:
             flags |= self.grid.by_person(chosen) > 0
-        return flags
+        return flags | (flags.any() and np.count_nonzero(~flags) < _WORTH_A_BATCH)
 
     def of_persons(self) -> Iterator[Batch]:
         yield from self._batches(self.has_terms, _INTEGRATED_PERSONS)

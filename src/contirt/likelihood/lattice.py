@@ -121,9 +121,8 @@ class LatticePosterior(ThetaPosterior):
                 sums[0, row] += by_item((counted(design[row - 1]) * chance.slope).sum(0))
                 sums[1:, row] += by_item((counted(design[row - 1] ** 2) * chance.bend).sum(0)) if curvature else 0.0
             for row in chance.own:
-                weighted = counts * (first := chance.first(row))
-                sums[0, size + row] += by_item(weighted.sum(0))
-                sums[1:, size + row] += by_item((weighted * first).sum(0))
+                sums[0, size + row] += by_item((counts * chance.first(row)).sum(0))
+                sums[1:, size + row] += by_item((counts * chance.footing(row)).sum(0)) if curvature else 0.0
         return sums
 
     @cached_property

@@ -85,10 +85,12 @@ class NodePosterior(ThetaPosterior):
             sums[0, : len(t)] += grid.by_item(scores * own)
             for row in found.chance.own:
                 sums[0, len(t) + row] += grid.by_item(means[row] * own)
-                sums[1:, len(t) + row] += grid.by_item(means[row] ** 2 * own)
             if curvature:
-                bend = np.einsum("qr,qr->r", np.maximum(nodes, 0), found.pick(found.chance.bend))
-                sums[1, : len(t)] += grid.by_item(grid.per_person(squares) * (np.minimum(bend, 1e6) * own))
+                nodes = np.clip(nodes, 0, None) * own / np.maximum(nodes, 0).sum(0)  # some may be signed
+                bend = np.einsum("qr,qr->r", nodes, found.pick(found.chance.bend))
+                sums[1, : len(t)] += grid.by_item(grid.per_person(squares) * bend)
+                for row in found.chance.own:
+                    sums[1, len(t) + row] += grid.by_item((nodes * found.pick(found.chance.footing(row))).sum(0))
         return sums
 
     def term_information(self, weights: Array) -> Array:

@@ -134,9 +134,9 @@ class PropagatedPosterior(ThetaPosterior):
                 sums[1, : len(t)] += (t * t * weights) @ precisions
                 sums[1, :k] += np.einsum("kkj->kj", covs)
             for row in each.chance.own:
-                weighted = each.first[row] * grid.per_person(weights)
-                sums[0, len(t) + row] += grid.by_item(weighted)
-                sums[1:, len(t) + row] += grid.by_item(weighted * each.first[row])
+                own = grid.per_person(weights)
+                sums[0, len(t) + row] += grid.by_item(each.first[row] * own)
+                sums[1:, len(t) + row] += grid.by_item(each.chance.footing(row) * own) if curvature else 0.0
         return sums
 
     def term_information(self, weights: Array) -> Array:

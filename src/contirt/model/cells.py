@@ -87,12 +87,8 @@ class CellMap:
         return np.bincount(positions, cells.take(places), self.size)
 
     def average(self, parameters: Parameters) -> Array:
-        """The vector whose elements are the means of their cells, leaving out those that are infinite if it can."""
-        known = ~np.isinf(parameters.cells)
-        weights = np.maximum(known, 1e-12)
-        return self.collect(np.where(known, parameters.cells, 5 * np.sign(parameters.cells)) * weights) / self.collect(
-            weights
-        )
+        """The vector whose elements are the means of their cells."""
+        return self.collect(parameters.cells) / self.collect(np.ones(self.free.cells.shape))
 
     def holds(self, parameters: Parameters) -> bool:
         """Whether `parameters` meets every constraint."""
@@ -110,6 +106,13 @@ class CellMap:
         for row in self.free.cells:
             blocks[row] += 1  # once per block, however often the row repeats it
         return Parameters(self.layout, (self.free.cells >= 0) & (blocks[self.free.cells] == 1))
+
+    @cached_property
+    def reach(self) -> Array:
+        """The size beyond which each free parameter is as good as infinite."""
+        sizes = np.full(self.size + 1, np.inf)
+        sizes[self.free.extras] = np.reshape([extra.reach for extra in self.layout.extras], (-1, 1))
+        return sizes[:-1]
 
     @cached_property
     def is_variance(self) -> Array:

@@ -146,8 +146,10 @@ class Parameters:
 
     def reported_extras(self) -> Array:
         """(extras, items), as tables give them; NaN where an item has none."""
-        shares = np.reshape([extra.on_intercept for extra in self.layout.extras], (-1, 1))
-        return np.where(np.isinf(self.extras), np.nan, self.extras) + shares * self.intercepts[..., None, :]
+        shares, reach = np.reshape([(each.on_intercept, each.reach) for each in self.layout.extras], (-1, 2)).T[
+            ..., None
+        ]
+        return np.where(abs(self.extras) < reach, self.extras, np.nan) + shares * self.intercepts[..., None, :]
 
     def residual_cov(self) -> Array:
         """(items, items): the covariance of the residuals."""

@@ -8,6 +8,8 @@ from contirt.model.rows import FIXED
 from contirt.model.sharing import ANCHORED
 from contirt.model.table import ParameterTable
 
+_RARE = 5.0  # where an extra parameter starts that was absent
+
 
 def _at_roots(roots: Array, values: Array, anchored: Array | float) -> Array:
     """(..., blocks, factors): the value at each scale's root."""
@@ -39,7 +41,9 @@ def project(table: ParameterTable, parameters: Parameters) -> Array:
         gaps = (parameters.intercepts - table.values.intercepts)[held]
         anchored = np.linalg.lstsq(parameters.loadings[held], gaps)[0]
     shift = (parameters.total_effects() @ _standard_shift(table, parameters.means)[..., None])[..., 0]
-    return table.average(parameters.shifted(_at_roots(table.origin, shift, anchored)))
+    parameters = parameters.shifted(_at_roots(table.origin, shift, anchored))
+    parameters.extras[:] = np.nan_to_num(parameters.extras, neginf=-_RARE, posinf=_RARE)
+    return table.average(parameters)
 
 
 def standardised(table: ParameterTable, parameters: Parameters, mean: Array, cov: Array) -> Parameters:

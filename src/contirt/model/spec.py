@@ -11,6 +11,8 @@ from contirt.errors import ModelError, listed, require_choice, shown
 from contirt.model.syntax import Syntax
 
 ITEM_PARAMETERS = ("alpha", "b", "a")
+# Per person. Twice the log-likelihood still to be gained when the information at one point serves for the next.
+TOLERANCE = 1e-11
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Spec:
     quadrature_points: int | None = None
     se: str = "robust"
     engine: str = "auto"
+    tolerance: float = TOLERANCE  # of a refit
 
 
 def read_equal(equal: Any, preset: Preset) -> tuple[str, ...]:

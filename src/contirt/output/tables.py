@@ -29,7 +29,7 @@ def sem_table(solution: Solution) -> pd.DataFrame:
     blocks, rows = zip(*_all_rows(solution), strict=True)
     cells = list(blocks), [row.cell for row in rows]
     est, positions = solution.parameters.cells[cells] + 0.0, table.free.cells[cells]
-    errors = np.where(solution.at_floor, np.nan, np.sqrt(np.maximum(np.diag(solution.covariance), 0)))
+    errors = np.where(solution.held, np.nan, np.sqrt(np.maximum(np.diag(solution.covariance), 0)))
     se, first = np.append(errors, 0.0)[positions], table.layout.slices["extras"].start
     for place in (place for place, row in enumerate(rows) if row.op == "|"):
         extra, item = divmod(rows[place].cell - first, table.layout.items)

@@ -16,19 +16,21 @@ from contirt.errors import ConvergenceWarning, DataError, ModelError, require_co
 from contirt.estimation.checks import FEWEST_PERSONS
 from contirt.estimation.estimate import estimate
 from contirt.estimation.multistart import is_collapsed, reordered
-from contirt.estimation.optimiser import TOLERANCE, climb
+from contirt.estimation.optimiser import climb
 from contirt.inference.quantities import Quantities, label_of
 from contirt.inference.solution import Solution
 from contirt.likelihood.batch import batch_from_products, cross_products
 from contirt.likelihood.objective import Objective
 from contirt.model.parameters import Parameters
 from contirt.model.scale import oriented
+from contirt.model.spec import TOLERANCE
 from contirt.parallel import run_tasks
 from contirt.results import Fit
 from contirt.workflows.common import solution_of
 
 MOST_FAILED = 0.05  # the share of replicates that may fail without a warning
 _JOINT_STEPS = 60
+_ESTIMATES_ONLY = 1e-7  # a tolerance: the last Newton step squares it, and no replicate needs its information
 _JOINT_VALUES = 2**16  # of the cross-products that are iterated together, so that they stay in cache
 _TASK_ROWS = 2**22  # resampled rows in one task
 
@@ -267,7 +269,9 @@ def _refit(quantities: Quantities, counts: Array, shares: Array | None) -> _Repl
     responses = solution.responses.take(np.repeat(np.arange(len(counts)), counts))
     responses = replace(responses, persons=replace(responses.persons, cluster=None))
     try:
-        found = estimate(responses, replace(solution.spec, engine="native"), near=solution, n_jobs=1)
+        found = estimate(
+            responses, replace(solution.spec, engine="native", tolerance=_ESTIMATES_ONLY), near=solution, n_jobs=1
+        )
     except DataError:
         return "an item, group or covariate had too few distinct responses"
     except ModelError:
