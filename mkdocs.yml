@@ -48,6 +48,7 @@ nav:
       - Missing data, weights and anchors: missing.md
       - Scoring and equating: scoring.md
       - Floors and ceilings: bounds.md
+      - Rounded responses: rounding.md
       - Sensitivity: sensitivity.md
       - Right/wrong items: rasch.md
       - Groups: groups.md
