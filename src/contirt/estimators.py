@@ -74,8 +74,8 @@ def crm(
         Columns that predict θ. Text and categorical columns are dummy-coded.
     boundary
         How a response on a bound is treated: `"half_step"`, `"censored"` or `"inflated"`. `"auto"` censors if some
-        item has more than 1%, and at least five, of its responses there. With a `Calibration` in `fixed` it follows
-        the treatment that shaped those anchors.
+        item has more than 1%, and at least five, of its responses there, or with `rounding`. With a `Calibration` in
+        `fixed` it follows the treatment that shaped those anchors.
     rounding
         Whether each response stands for the interval of half a step to either side, open at a bound. `"auto"` does so
         where ignoring it would move some a by about 3%, and never with `boundary="half_step"`.

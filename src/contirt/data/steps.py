@@ -37,13 +37,16 @@ def measured(coding: Coding, coded: Grid, group: Array | None = None, labels: Se
             continue
         ordered, unknown = np.sort(found, axis=None), items[~coding.stated[items]]
         ordered = ordered[: np.searchsorted(ordered, np.nan)]
-        firsts = np.flatnonzero(np.diff(ordered, prepend=-1) > SAME)
+        gaps = np.diff(ordered)
+        apart = gaps > SAME
+        # Most gaps of continuous data are below the finest step, which spares finding their median.
+        is_fine = np.count_nonzero(apart) > 2 / FINEST_STEP or not apart.any()
+        shares[:, unknown] = step = FINEST_STEP if is_fine else float(np.clip(np.median(gaps[apart]), FINEST_STEP, 0.5))
+        if (apart[1:] | apart[:-1]).all():  # responses that do not repeat are on no grid
+            continue
+        firsts = np.flatnonzero(np.append(True, apart))
         distinct, counts = ordered[firsts], np.diff(firsts, append=len(ordered))
-        step = float(np.clip(np.median(np.diff(distinct)), FINEST_STEP, 0.5)) if len(firsts) > 1 else FINEST_STEP
-        shares[:, unknown] = step
-        # Responses that do not repeat are on no grid, which spares continuous data the search.
-        repeated = (counts > 2) & (distinct > SAME) & (distinct < 1 - SAME)
-        if not repeated.any():
+        if not (repeated := (counts > 2) & (distinct > SAME) & (distinct < 1 - SAME)).any():
             continue
         for each in np.unique(shares[0, items]):
             origin[items[shares[0, items] == each]] = _origin(distinct, counts, each)

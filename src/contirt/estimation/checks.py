@@ -48,7 +48,8 @@ def check_model(responses: Responses, spec: Spec, table: ParameterTable) -> None
         raise ModelError("Every parameter is fixed, so there is nothing to estimate. Use ct.Calibration to score.")
     factors = layout.factors + len(layout.correlated)
     if spec.quadrature_points is not None and spec.quadrature_points < (least := (1, 5, 64)[min(factors, 3) - 1]):
-        counted = f"{factors} factors" + " and correlated residuals together" * bool(layout.correlated)
+        counted = f"{layout.factors} factor{'s' * (layout.factors > 1)}"
+        counted += f" and {len(layout.correlated)} correlated residuals" * bool(layout.correlated)
         raise ModelError(f"With {counted}, quadrature_points must be at least {least}. Raise it, or leave it out.")
     if not responses.moments:
         _check_items(responses, table)

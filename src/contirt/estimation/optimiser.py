@@ -22,7 +22,7 @@ from contirt.model.spec import TOLERANCE
 _MEMORY = 12
 _SHORTEST = 1e-4  # of a step, after which its direction is given up
 _NEWTON_STEPS = 150
-_MOST_FOR_METRIC = 600  # free parameters
+_MOST_FOR_METRIC = 600  # free parameters; a third of it where an evaluation does not depend on N
 _STALLED_STEPS = 12
 
 
@@ -42,7 +42,7 @@ class Climb(NamedTuple):
 
     x: Array
     llf: Array
-    settled: Array
+    left: Array  # about twice what is still to gain, per person
     sites: Starts
 
 
@@ -68,19 +68,19 @@ def climb(
     Its first guess at the inverse Hessian is `metric`, or else that of an EM step. EM is slow in only a few directions,
     chiefly θ's origin and unit, and those are soon learned. Variances move on the log scale.
     """
-    logged, tolerances = objective.cells.is_variance, tolerance * objective.total_weight
+    logged = objective.cells.is_variance
     evaluate = partial(objective.evaluate, curvature=metric is None, rough=True)
     history: deque[tuple[Array, Array, Array]] = deque(maxlen=_MEMORY)
     x = np.maximum(x, floor)
     here = evaluate(x, starts=starts)
-    length, settled, taken = np.where(np.isfinite(here.llf), 1.0, 0.0), np.full(x.shape[:-1], False), 0
+    length, left, taken = np.where(np.isfinite(here.llf), 1.0, 0.0), np.full(x.shape[:-1], np.inf), 0
     while taken < steps:
         stretch, movable = np.where(logged, x, 1.0), (x > floor) | (here.gradient > 0)
         gradient = here.gradient * stretch * movable
         direction = _bfgs_direction(gradient, partial(_first_guess, here, stretch, metric), history) * movable
-        settled = np.vecdot(direction, gradient) < tolerances
-        if not (active := ~settled & (length > _SHORTEST)).any():
-            if settled.all() or not history:
+        left = np.vecdot(direction, gradient) / objective.total_weight
+        if not (active := (left >= tolerance) & (length > _SHORTEST)).any():
+            if (left < tolerance).all() or not history:
                 break
             history.clear()
             length = np.where(np.isfinite(here.llf), 1.0, 0.0)
@@ -91,9 +91,9 @@ def climb(
         there = evaluate(moved, starts=here.sites)
         better = active & _is_better(here, there, moved - x)
         length = np.where(better, 1.0, length / 3)
-        if not better.any():
-            continue
         if not better.all():
+            if not better.any():
+                continue
             moved, there = np.where(better[..., None], moved, x), _either(better, there, here)
         stretched = np.where(logged, moved, 1.0)
         change = np.where(logged, np.log(stretched / stretch), moved - x)
@@ -101,7 +101,7 @@ def climb(
         if ((bend := np.vecdot(change, turn)) > 0).any():
             history.append((change, turn, (bend > 0) / np.maximum(bend, 1e-300)))
         x, here, taken = moved, there, taken + 1
-    return Climb(x, here.llf, settled, here.sites)
+    return Climb(x, here.llf, left, here.sites)
 
 
 def _either(chosen: Array, one: Evaluation, other: Evaluation) -> Evaluation:
@@ -187,12 +187,16 @@ def _solve(information: Array, vector: Array) -> Array:
 
 
 def _rough_information(objective: Objective, x: Array, sites: Starts) -> Array:
-    """From only some of the persons who need integration, if they are many."""
-    stride = int(sum(batch.count for batch in objective.batches if batch.terms) / max(20 * len(x), 1000))
-    if stride < 2 or any(batch.persons is None and batch.terms for batch in objective.batches):
+    """From only some of the persons, if they are many."""
+    stride = int(sum(batch.count for batch in objective.batches if batch.persons is not None) / max(20 * len(x), 1000))
+    if stride < 2:
         return objective.information(x, sites)
-    fewer = [batch.take(slice(None, None, stride)) if batch.terms else batch for batch in objective.batches]
-    fewer = [replace(batch, weights=batch.weights * stride) if batch.terms else batch for batch in fewer]
+    fewer = [
+        batch
+        if batch.persons is None
+        else replace(part := batch.take(slice(None, None, stride)), weights=part.weights * stride)
+        for batch in objective.batches
+    ]
     return replace(objective, batches=fewer).information(x)
 
 
@@ -207,18 +211,23 @@ def maximise(
 ) -> Optimum:
     """The maximum nearest to `x`. Factors point the default way, or that of `like`. `metric` is that of `climb`."""
     table, objective = problem.table, problem.objective
-    sites: Starts = {}
-    settled = np.array(False)
-    is_costly = objective.has_terms and not problem.integration.is_coarse(objective.factors)
-    if is_costly and metric is None and table.size <= _MOST_FOR_METRIC:
-        # Integration makes the information cost only a few gradients, and near the top it saves dozens.
-        x, _, _, sites = climb(objective, x, floor, steps=50, tolerance=1e-3)
-        if np.isfinite(inverse := Factorisation(_rough_information(objective, x, sites)).inverse()).all():
-            x, _, settled, sites = climb(
-                objective, x, floor, steps=15, tolerance=tolerance / 30, metric=inverse, starts=sites
-            )
-    if not settled:
-        x, _, _, sites = climb(objective, x, floor, steps=300, tolerance=tolerance / 30, metric=metric, starts=sites)
+    run = partial(climb, objective, floor=floor, tolerance=tolerance / 30)
+    most = _MOST_FOR_METRIC / (1 if any(batch.persons is not None for batch in objective.batches) else 3)
+    if (
+        metric is not None
+        or table.size > most
+        or (objective.has_terms and problem.integration.is_coarse(objective.factors))
+    ):
+        end = run(x, steps=300, metric=metric)
+    else:
+        # The information costs a few gradients, and near the top it saves dozens.
+        end = run(x, steps=50, tolerance=1e-3)
+        if end.left > 1e4 * tolerance:
+            inverse = Factorisation(_rough_information(objective, end.x, end.sites)).inverse()
+            end = run(end.x, steps=15, metric=inverse, starts=end.sites) if np.isfinite(inverse).all() else end
+        if end.left > tolerance / 30:
+            end = run(end.x, steps=300, starts=end.sites)
+    x, sites = end.x, end.sites
     for _ in range(6):
         optimum = newton(objective, oriented(table, x, like), floor, tolerance, sites)
         if oriented(table, optimum.x, like) is optimum.x:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from typing import ClassVar, Self
 
 import numpy as np
@@ -81,5 +82,7 @@ class Terms(ABC):
 
     def by_person(self, values: Array) -> Array:
         """Sum (..., responses) within each person."""
-        flat = values.reshape(int(np.prod(values.shape[:-1])), values.shape[-1])
+        if values.size == values.shape[-1]:
+            return np.bincount(self.grid.person, values.ravel(), self.grid.shape[1]).reshape(*values.shape[:-1], -1)
+        flat = values.reshape(prod(values.shape[:-1]), values.shape[-1])
         return (self._each_response @ flat.T).T.reshape(*values.shape[:-1], self.grid.shape[1])

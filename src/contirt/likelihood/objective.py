@@ -87,7 +87,11 @@ class Objective:
             total = np.vecdot(found.loglik, batch.weights)
             llf += total.sum(-1) if total.ndim > llf.ndim else total
             for block, posterior, weights in found.weighted():
-                sums[..., block, :] += ExpectedSums(posterior, weights).by_cell(curvature)
+                found_sums = ExpectedSums(posterior, weights).by_cell(curvature)
+                if found_sums.shape == sums.shape:  # every group at once
+                    sums += found_sums
+                else:
+                    sums[..., block, :] += found_sums
             if batch.terms:
                 sites.update(found.sites)
             if batch.tilt is not None:

@@ -77,11 +77,14 @@ class Integrand:
     def _chances(self, theta: Array) -> list[Chance]:
         found = []
         for terms, slopes, offset in self.lines:
-            eta = np.zeros((*theta.shape[:-2], len(offset))) + offset
-            for factor, row in enumerate(slopes):
-                # Few responses load on each of several factors.
-                loaded = slice(None) if len(slopes) == 1 else np.flatnonzero(row)
-                eta[..., loaded] += row[loaded] * theta[..., factor, :].take(terms.grid.person[loaded], -1)
+            if len(slopes) == 1:
+                eta = slopes[0] * terms.grid.per_person(theta[..., 0, :]) + offset
+            else:  # few responses load on each factor
+                eta = np.zeros((*theta.shape[:-2], len(offset))) + offset
+                for factor, loaded in enumerate(map(np.flatnonzero, slopes)):
+                    eta[..., loaded] += slopes[factor, loaded] * theta[..., factor, :].take(
+                        terms.grid.person[loaded], -1
+                    )
             found.append(terms.chance(eta, self.shape))
         return found
 

@@ -67,12 +67,23 @@ def treated_as_anchors(responses: Responses, anchors: ScoringModel, boundary: An
     if responses.moments or not known.any():
         return treated(responses, boundary, rounding)
     responses = replace(responses, coding=with_steps_of(responses.coding, responses.grid, anchors.coding))
-    if rounding == "auto" and anchors.coding.rounding and boundary != "half_step":
-        rounding = True
+    if isinstance(rounding, str) and rounding == "auto" and boundary != "half_step":
+        coarsest = (anchors.coding.step / (anchors.coding.high - anchors.coding.low))[known].max()
+        is_alike = all((each.step <= coarsest * (each.high - each.low) * 1.001).all() for each in responses.codings)
+        rounding = anchors.coding.rounding or (
+            "auto" if not is_alike or not ignores_rounding(anchors, known) else False
+        )
     is_refused = rounding is True and anchors.coding.boundary == "half_step"
     if boundary == "auto" and depends_on_boundary(anchors, known) and not is_refused:
         boundary = anchors.coding.boundary
     return treated(responses, boundary, rounding)
+
+
+def ignores_rounding(model: ScoringModel, items: Array) -> bool:
+    """Whether these items' parameters took steps for points that are wide beside their residuals."""
+    coding = model.coding
+    least = (4 * coding.step / (coding.high - coding.low)) ** 2 / 12  # the variance of a logit in the middle step
+    return not coding.rounding and bool((least > 0.08 * model.marginal.psi[0])[items].any())
 
 
 def depends_on_boundary(model: ScoringModel, items: Array) -> bool:

@@ -248,7 +248,7 @@ def _refit_together(solution: Solution, counts: Array) -> tuple[Array, Parameter
         return places, solution.parameters
     batch = batch_from_products(products, solution.problem.batches.centre, np.arange(len(table.blocks)))
     with np.errstate(all="ignore"):
-        x, _, settled, _ = climb(
+        x, _, left, _ = climb(
             Objective(table, [batch]),
             np.tile(solution.x, (len(places), 1)),
             solution.floor,
@@ -256,7 +256,8 @@ def _refit_together(solution: Solution, counts: Array) -> tuple[Array, Parameter
             tolerance=TOLERANCE,
             metric=solution.inverse_information,
         )
-        settled &= (x > 10 * solution.floor).all(1)  # on the log scale, a variance on its way to zero seems to settle
+        # On the log scale, a variance on its way to zero seems to settle.
+        settled = (left < TOLERANCE) & (x > 10 * solution.floor).all(1)
         parameters = table.expand(x[settled])
         agreement = parameters.standardised_loadings() * solution.parameters.standardised_loadings()
     aligned = (agreement.sum(-2) > 0).all((1, 2))

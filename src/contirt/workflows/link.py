@@ -14,7 +14,7 @@ from contirt.calibration import Calibration
 from contirt.data.columns import as_names, locate
 from contirt.errors import DataError, ModelError, listed, require_choice, shown
 from contirt.results import Fit
-from contirt.scoring.anchors import depends_on_boundary
+from contirt.scoring.anchors import depends_on_boundary, ignores_rounding
 from contirt.scoring.model import ScoringModel
 from contirt.workflows.common import printed, theta_points
 
@@ -128,6 +128,13 @@ def _require_same_coding(source: ScoringModel, target: ScoringModel, here: Array
         raise DataError(
             f"Item {shown(source.coding.items[here[difference[1]]])} has other {difference[0]}= in new than in base, "
             "so its parameters do not compare. Give it the same in both, or leave it out with items=."
+        )
+    if (source.coding.rounding and ignores_rounding(target, there)) or (
+        target.coding.rounding and ignores_rounding(source, here)
+    ):
+        raise ModelError(
+            f"new has rounding={source.coding.rounding} and base has rounding={target.coding.rounding}. On so coarse a "
+            "scale that alone changes alpha, so the link would be wrong. Give both the same rounding=."
         )
     treatments = source.coding.boundary, target.coding.boundary
     if treatments[0] != treatments[1] and depends_on_boundary(source, here) and depends_on_boundary(target, there):
