@@ -5,8 +5,8 @@ import pandas as pd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up import BOUNDS, heaped, item_table, responses, with_gaps
-from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from strict import assert_allclose
 
 import contirt as ct
 

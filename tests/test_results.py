@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import BOUNDS, heaped, responses, right_wrong
-from numpy.testing import assert_allclose
 from scipy.stats import chi2
+from strict import assert_allclose
 
 import contirt as ct
 
@@ -61,7 +61,7 @@ def test_the_summary_reads_in_a_terminal_and_keeps_names_as_text_in_a_notebook(f
 
 
 def test_a_censored_summary_has_its_own_test_and_gives_the_shares():
-    data = heaped(5, 3000)
+    data = heaped(5, 6000)
     fit = ct.crm(data, bounds=BOUNDS)
     summary = fit.summary()
     row = summary.tables["Model fit of the underlying logits"].loc["robust"]
@@ -90,7 +90,7 @@ def test_a_heywood_case_has_no_covariance_and_no_wald_test():
     with pytest.warns(ct.HeywoodWarning):
         heywood = ct.crm(responses(items, 60, 2), bounds=BOUNDS)
     assert np.isnan(heywood.bse["a[q1]"])
-    assert_allclose(np.sqrt(np.diag(heywood.cov_params())), heywood.bse)
+    assert_allclose(np.sqrt(np.diag(heywood.cov_params())), heywood.bse, equal_nan=True)
     for test in (heywood.t_test, heywood.wald_test):
         with pytest.raises(ct.ModelError, match=r"at its limit \('a\[q1\]'\)"):
             test("a[q1] = a[q2]")

@@ -2,7 +2,7 @@
 
 import pytest
 from made_up import BOUNDS, PARAMS, item_table, responses
-from numpy.testing import assert_allclose
+from strict import assert_allclose
 
 import contirt as ct
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import BOUNDS, responses
-from numpy.testing import assert_allclose
+from strict import assert_allclose
 
 import contirt as ct
 

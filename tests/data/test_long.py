@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import BOUNDS, responses, with_gaps
-from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from strict import assert_allclose
 
 import contirt as ct
 from contirt.data.grid import SparseGrid
@@ -30,7 +30,7 @@ def with_cell(column, value):
 def test_persons_items_and_values_and_the_table_is_unchanged():
     data = LONG.sample(frac=1, random_state=0).astype({"passage": "category"})
     before, found = data.copy(), read(data, items=["q3", "q1"], reverse="q1")
-    assert_allclose(found.raw().table().T, WIDE.loc[found.persons.index, ["q3", "q1"]])
+    assert_allclose(found.raw().table().T, WIDE.loc[found.persons.index, ["q3", "q1"]], equal_nan=True)
     assert_frame_equal(data, before)
 
 

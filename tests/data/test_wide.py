@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import BOUNDS, responses, right_wrong, with_gaps
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
+from strict import assert_allclose
 
 import contirt as ct
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import BOUNDS, heaped, item_table, responses, right_wrong, with_gaps
-from numpy.testing import assert_allclose
 from scipy.special import expit
+from strict import assert_allclose
 
 import contirt as ct
 from contirt.data.grid import DenseGrid, SparseGrid

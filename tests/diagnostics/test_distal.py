@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from made_up import BOUNDS, responses
 from made_up_classes import two_classes
-from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from strict import assert_allclose
 
 import contirt as ct
 from contirt.scoring.model import ScoringModel

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from made_up import BOUNDS, heaped, responses, right_wrong
-from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit, logit
+from strict import assert_allclose
 
 import contirt as ct
 

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import BOUNDS, heaped, responses, with_gaps
-from numpy.testing import assert_allclose
 from scipy.special import logit
+from strict import assert_allclose
 
 import contirt as ct
 from contirt.diagnostics import modification

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from made_up import BOUNDS, heaped, responses, right_wrong, with_gaps
-from numpy.testing import assert_allclose
 from scipy.special import logit
+from strict import assert_allclose
 
 import contirt as ct
 

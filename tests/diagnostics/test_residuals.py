@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import BOUNDS, heaped, item_table, responses, right_wrong, with_gaps
-from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit, logit
+from strict import assert_allclose
 
 import contirt as ct
 

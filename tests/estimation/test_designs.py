@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import BOUNDS, PARAMS, item_table, responses, right_wrong, with_gaps
-from numpy.testing import assert_allclose
 from scipy.special import expit, logit
+from strict import assert_allclose
 
 import contirt as ct
 

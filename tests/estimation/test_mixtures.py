@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from made_up import BOUNDS, PARAMS, item_table, responses, with_gaps
 from made_up_classes import class_items, two_classes
-from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
 from scipy.special import expit, logit, logsumexp
 from scipy.stats import multivariate_normal
+from strict import assert_allclose
 
 import contirt as ct
 from contirt.estimation import multistart

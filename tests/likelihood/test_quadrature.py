@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import BOUNDS, PARAMS, heaped, item_table, responses, right_wrong, with_gaps
-from numpy.testing import assert_allclose
 from scipy.special import expit, logit, logsumexp
 from scipy.stats import norm
+from strict import assert_allclose
 
 import contirt as ct
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up import BOUNDS, heaped, item_table, responses, right_wrong, with_gaps
-from numpy.testing import assert_allclose
+from strict import assert_allclose
 
 import contirt as ct
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 import semopy
 from made_up import BOUNDS, heaped, responses, right_wrong
-from numpy.testing import assert_allclose
 from reference.exported import AWKWARD, CASES, case
 from reference.stored import read_data
+from strict import assert_allclose
 
 import contirt as ct
 

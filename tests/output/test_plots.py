@@ -8,8 +8,8 @@ import pytest
 from made_up import BOUNDS, heaped, item_table, responses, right_wrong, with_gaps
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from numpy.testing import assert_allclose
 from scipy.special import logit
+from strict import assert_allclose
 
 import contirt as ct
 from contirt.output.plots import plot_class_selection, plot_dif, sample

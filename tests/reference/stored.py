@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.testing import assert_allclose
+from strict import assert_allclose
 
 HERE = Path(__file__).parent
 
@@ -35,7 +35,7 @@ def read_results(name):
 def assert_agrees(actual, expected, quantity, label=""):
     rtol, atol = TOLERANCES[quantity]
     actual, expected = np.asarray(actual, dtype=float), np.asarray(expected, dtype=float)
-    assert_allclose(actual, expected, rtol=rtol, atol=atol, equal_nan=False, err_msg=label or quantity)
+    assert_allclose(actual, expected, rtol=rtol, atol=atol, err_msg=label or quantity)
 
 
 def assert_columns_agree(table, expected):

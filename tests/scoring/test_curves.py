@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up_fits import fit_of
-from numpy.testing import assert_allclose
 from scipy.special import expit, logit, ndtr
+from strict import assert_allclose
 
 import contirt as ct
 
@@ -74,7 +74,9 @@ def test_binary_items(reverse):
     right = expit(ITEMS["alpha"] * (0.7 - ITEMS["b"]))
     ones = 1 - right if reverse else right
     assert_allclose(model.expected_score(0.7), ones)
-    assert_allclose(model.prob_at_least([0, 1, 2, np.nan], 0.7), [np.ones(3), ones, np.zeros(3), np.full(3, np.nan)])
+    assert_allclose(
+        model.prob_at_least([0, 1, 2, np.nan], 0.7), [np.ones(3), ones, np.zeros(3), np.full(3, np.nan)], equal_nan=True
+    )
     assert_allclose(model.information(0.7), ITEMS["alpha"] ** 2 * right * (1 - right))
     assert_allclose(model.simulate(40_000, theta=0.7, random_state=0).mean(), ones, atol=0.01)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from numpy.testing import assert_allclose
+from strict import assert_allclose
 
 import contirt as ct
 

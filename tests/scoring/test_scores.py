@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from made_up import BOUNDS, item_table, responses
 from made_up_fits import KINDS, data_of, fit_of
-from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy.special import expit, log_ndtr, logit
+from strict import assert_allclose
 
 import contirt as ct
 
@@ -67,7 +67,7 @@ def test_rasch_scores():
         curve = np.nansum(person * np.log(right) + (1 - person) * np.log1p(-right), 1)
         assert_allclose(fit.theta().iloc[row, :2], mean_and_sd(posterior(curve - GRID**2 / 2 / var)), atol=1e-4)
         ml = GRID[curve.argmax()] if 0 < np.nanmean(person) < 1 else np.nan
-        assert_allclose(fit.theta(data.iloc[row], method="ml")["theta"], ml, atol=1e-3)
+        assert_allclose(fit.theta(data.iloc[row], method="ml")["theta"], ml, atol=1e-3, equal_nan=bool(np.isnan(ml)))
 
 
 def test_plausible_values_of_censored_persons_follow_their_skewed_posterior():

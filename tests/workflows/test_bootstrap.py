@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 from made_up import BOUNDS, PARAMS, heaped, item_table, responses, right_wrong, with_gaps
 from made_up_classes import two_classes
-from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy.special import logit
+from strict import assert_allclose
 
 import contirt as ct
 

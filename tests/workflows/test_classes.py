@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from made_up import BOUNDS, responses, right_wrong, with_gaps
 from made_up_classes import two_classes
-from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy.special import entr
+from strict import assert_allclose
 
 import contirt as ct
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from made_up import BOUNDS, heaped, responses, right_wrong
-from numpy.testing import assert_allclose
 from scipy.stats import chi2
+from strict import assert_allclose
 
 import contirt as ct
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import BOUNDS, item_table, responses, right_wrong, with_gaps
-from numpy.testing import assert_allclose
 from statsmodels.stats.multitest import multipletests
+from strict import assert_allclose
 
 import contirt as ct
 
@@ -110,7 +110,7 @@ def test_three_groups_and_unseen_items():
     data.loc[data["g"] != "B", "q3"] = data.loc[data["g"] == "A", "q4"] = np.nan
     found = ct.dif(fit(data))
     assert flagged(found) == ["q1", "q4"] and found.table.loc[["q1", "q4"], "focal"].tolist() == ["C", "C"]
-    assert_allclose(found.table["df"].iloc[:4], [4, 4, np.nan, 2])
+    assert_allclose(found.table["df"].iloc[:4], [4, 4, np.nan, 2], equal_nan=True)
     assert found.effects.loc[("C", "q1"), "effect"] < -5 < found.effects.loc[("B", "q1"), "effect"]
     assert "q3" not in found.anchors and "'q3'" in repr(found)
 
@@ -226,4 +226,5 @@ def test_the_mimic_test_leaves_fixed_items_alone_wherever_the_covariate_has_its_
         for shift in (0, 40)
     )
     assert not flagged(far) and far.table["pvalue"].isna().tolist() == [True] * 3 + [False] * 5
-    assert_allclose(far.table["statistic"], near.table["statistic"], atol=1e-2)
+    assert far.table["statistic"][:3].isna().all()
+    assert_allclose(far.table["statistic"][3:], near.table["statistic"][3:], atol=1e-2)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from made_up import BOUNDS, heaped, responses, right_wrong
-from numpy.testing import assert_allclose
+from strict import assert_allclose
 
 import contirt as ct
 
@@ -20,7 +20,7 @@ def test_each_level_keeps_the_options_of_the_fit():
     ladder = ct.invariance(ct.crm(data, equal=["alpha"], **options))
     direct = ct.compare(*(ct.crm(data, equal=equal, **options) for equal in LEVELS.values()))
     for column in ("llf", "npar", "chisq_diff"):
-        assert_allclose(ladder.table[column], direct[column], rtol=1e-3)
+        assert_allclose(ladder.table[column], direct[column], rtol=1e-3, equal_nan=column == "chisq_diff")
     assert list(ladder.fits) == list(LEVELS)
     assert_allclose(ladder.table["cfi_diff"].iloc[1:], np.diff(ladder.table["cfi"]))
     assert "scaled" in repr(ladder)

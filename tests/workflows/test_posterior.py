@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import BOUNDS, PARAMS, heaped, item_table, responses, right_wrong, with_gaps
-from numpy.testing import assert_allclose
 from scipy import integrate, stats
 from scipy.special import logit, softmax
+from strict import assert_allclose
 
 import contirt as ct
 from contirt.workflows.posterior import HalfCauchy, InverseGamma, Normal, Pooled
@@ -110,7 +110,7 @@ def test_the_density_is_the_stated_prior_under_the_change_of_variables():
     def expected(u):
         *values, sds = natural(u).reshape(4, 3)
         jacobian = [(natural(u + step) - natural(u - step)) / 2e-6 for step in 1e-6 * np.eye(12)]
-        total = solution.likelihood.evaluate(density.parameters(u)[:9]).llf + np.linalg.slogdet(jacobian)[1]
+        total = solution.problem.objective.evaluate(density.parameters(u)[:9]).llf + np.linalg.slogdet(jacobian)[1]
         for items, sd in zip(values, sds, strict=True):
             mu = items.mean() + sd * np.linspace(-8, 8, 2001)
             joint = stats.norm.pdf(items[:, None], mu, sd).prod(0) * stats.norm.pdf(mu, 0, 5)

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import BOUNDS, heaped, item_table, responses, right_wrong, with_gaps
-from numpy.testing import assert_allclose
+from strict import assert_allclose
 
 import contirt as ct
 
