@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import BOUNDS, heaped, item_table, responses, with_gaps
-from numpy.testing import assert_allclose
 from scipy.special import expit, logit
+from strict import assert_allclose
 
 import contirt as ct
 from contirt.estimation import estimate
@@ -32,31 +32,40 @@ CASES = {
 }
 
 
+@pytest.fixture
+def by_semopy(monkeypatch):
+    """`ct.crm`, failing unless semopy itself ended at the estimates. The native engine would finish any job."""
+    handed, finish = [], estimate.maximise
+    monkeypatch.setattr(estimate, "maximise", lambda p, x, *args, **kw: handed.append(x) or finish(p, x, *args, **kw))
+
+    def fit(data, **options):
+        handed.clear()
+        found = ct.crm(data, **options)
+        assert found.engine == "semopy"
+        reached, best = handed[0], found.solution.x
+        if "covariates" in options:  # the search has them centred, which moves only the intercepts
+            reached, best = (np.delete(x, found.solution.table.free.intercepts[0]) for x in (reached, best))
+        assert_allclose(reached, best, rtol=1e-4, atol=1e-6)
+        return found
+
+    return fit
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_the_engines_agree(case):
+def test_the_engines_agree(case, by_semopy):
     data, options = CASES[case]
-    default, native = (ct.crm(data, bounds=BOUNDS, engine=engine, **options) for engine in ("auto", "native"))
-    assert (default.engine, native.engine) == ("semopy", "native")
+    default, native = by_semopy(data, bounds=BOUNDS, **options), ct.crm(data, bounds=BOUNDS, engine="native", **options)
+    assert native.engine == "native"
     assert_allclose(default.params, native.params, rtol=1e-5, atol=1e-7)
     assert_allclose(default.bse, native.bse, rtol=1e-5, atol=1e-7)
     assert_allclose(default.llf, native.llf, rtol=1e-10)
 
 
-@pytest.mark.parametrize("case", ["plain", "unscaled", "alpha fixed", "every loading labelled", "marker and a pair"])
-def test_semopy_itself_reaches_the_maximum(case, monkeypatch):
-    reached = []
-    finish = estimate.maximise
-    monkeypatch.setattr(estimate, "maximise", lambda problem, x, floor: reached.append(x) or finish(problem, x, floor))
-    data, options = CASES[case]
-    fit = ct.crm(data, bounds=BOUNDS, engine="semopy", **options)
-    assert_allclose(reached[0], fit.solution.x, rtol=1e-4, atol=1e-6)
-
-
-def test_three_items_reach_the_closed_form_with_a_perfect_fit():
+def test_three_items_reach_the_closed_form_with_a_perfect_fit(by_semopy):
     for seed in range(15):
         data = responses(item_table(3).assign(a=[3.2, 5.2, 4.6]), 800, seed)
         s = np.cov(logit(data / 100).T, ddof=0)
-        fit = ct.crm(data, bounds=BOUNDS)
+        fit = by_semopy(data, bounds=BOUNDS)
         assert_allclose(
             fit.item_params()["alpha"], np.sqrt(s[0, 1] * s[0, 2] * s[1, 2]) / s[[1, 0, 0], [2, 2, 1]], rtol=1e-7
         )
