@@ -46,6 +46,7 @@ CASES <- list(
 
 PLAIN <- c("npar", "logl", "aic", "bic", "bic2", "srmr")
 SCALED <- c("chisq", "pvalue", "baseline.chisq", "cfi", "tli", "rmsea", "rmsea.ci.lower", "rmsea.ci.upper")
+ROBUST <- c("cfi", "tli", "rmsea", "rmsea.ci.lower", "rmsea.ci.upper")
 
 # Add a, b and alpha of every loading as defined parameters, so that lavaan does the delta method.
 with_definitions <- function(table) {
@@ -83,7 +84,8 @@ describe <- function(fit, extras, errors) {
   }
   table <- parTable(fit)
   stopifnot(table$est[table$op == "=~"] > 0)
-  measures <- c(PLAIN, "df", "baseline.df", SCALED, if (errors == "robust") paste0(SCALED, ".scaled"))
+  measures <- c(PLAIN, "df", "baseline.df", SCALED)
+  if (errors == "robust") measures <- c(measures, paste0(SCALED, ".scaled"), paste0(ROBUST, ".robust"))
   result <- list(
     params = keyed(table[table$op %in% c("=~", "~~", "~", "~1") & table$exo == 0, ], c("est", "se")),
     measures = as.list(unclass(fitMeasures(fit, measures)))
