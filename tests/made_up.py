@@ -44,3 +44,20 @@ def right_wrong(count, n, seed=0, mean=0.0, sd=1.2, theta=None):
 def with_gaps(data, share, seed=0):
     """With this share of the cells missing completely at random."""
     return data.mask(np.random.default_rng(seed).random(data.shape) < share)
+
+
+def in_steps(data, step):
+    """Rounded to multiples of `step`, which may be one for each item."""
+    return (data / step).round() * step
+
+
+def several_factors(items, n, factors, seed=0, correlation=0.4):
+    """Scores whose items measure correlated factors in equal runs, and the model's text."""
+    theta = np.random.default_rng([seed, 7]).multivariate_normal(
+        np.zeros(factors), correlation + (1 - correlation) * np.eye(factors), n
+    )
+    runs = np.split(items.index.to_numpy(), factors)
+    data = pd.concat(
+        [responses(items.loc[run], n, 10 * seed + k, theta=theta[:, k]) for k, run in enumerate(runs)], axis=1
+    )
+    return data, "\n".join(f"f{k + 1} =~ {' + '.join(run)}" for k, run in enumerate(runs))

@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-from made_up import BOUNDS, heaped, responses, right_wrong, with_gaps
+from made_up import BOUNDS, heaped, in_steps, item_table, responses, right_wrong, several_factors, with_gaps
 from made_up_classes import two_classes
 
 import contirt as ct
@@ -18,6 +18,8 @@ _SIX = responses(6, N, theta=_THETA)
 _TWO = _SIX[["q1", "q2", "q3"]].join(responses(6, N, 1, theta=0.5 * _THETA + _RNG.normal(size=N))[["q4", "q5", "q6"]])
 _CLASSES = two_classes(N, shift=1.2)[0]
 _FACTORS = "f =~ q1 + q2 + q3\ng =~ q4 + q5 + q6\n"
+_WIDE = several_factors(item_table(6).assign(alpha=2.6), N, 2)[0].round()
+_HEAPS = heaped(4, N)
 _MIXTURE = {"starts": 4, "random_state": 0}
 
 KINDS = {
@@ -44,6 +46,23 @@ KINDS = {
     "binary": (ct.crm, _SIX.join(right_wrong(2, N, theta=_THETA)), {"binary": ["r1", "r2"]}),
     "rasch": (ct.rasch, with_gaps(right_wrong(6, N), 0.1), {}),
     "classes": (ct.mixture, _CLASSES.assign(age=_AGE), {"class_covariates": "age", "equal": ["alpha"], **_MIXTURE}),
+    "heapless": (
+        ct.crm,
+        _HEAPS.assign(q1=_HEAPS["q1"].clip(lower=1 * (_GROUP == "south")), region=_GROUP),
+        {"boundary": "inflated", "group": "region", "equal": []},
+    ),
+    "rounded": (ct.crm, in_steps(_SIX, [20, 20, 10, 10, 10, 10]), {}),
+    "group_steps": (
+        ct.crm,
+        in_steps(_SIX, np.where(_GROUP == "north", 1, 20)[:, None]).assign(region=_GROUP),
+        {"group": "region"},
+    ),
+    "propagated": (ct.crm, _WIDE, {"model": _FACTORS}),
+    "correlated_binary": (
+        ct.crm,
+        _SIX[["q1", "q2", "q3"]].join(right_wrong(3, N, theta=_THETA)),
+        {"binary": ["r1", "r2", "r3"], "model": "f =~ q1 + q2 + q3 + r1 + r2 + r3\nr1 ~~ r2"},
+    ),
     "one_class": (ct.mixture, _SIX, {"classes": 1, **_MIXTURE}),
 }
 

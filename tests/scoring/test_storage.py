@@ -5,7 +5,6 @@ import json
 import os
 from decimal import Decimal
 from fractions import Fraction
-from pathlib import Path
 from uuid import UUID
 
 import numpy as np
@@ -15,14 +14,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up import BOUNDS, item_table, responses
 from made_up_fits import KINDS, data_of, fit_of
-from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from scoring.files.write import results
+from scoring.files.write import path_of, results
+from strict import assert_allclose
 
 import contirt as ct
+from contirt.scoring.storage import VERSION
 
-FILES = Path(__file__).parent / "files"
-KEPT = ["plain", "censored", "inflated", "unasked", "covariates", "factors", "binary", "rasch", "classes"]
+FIRST = "plain censored inflated heapless unasked covariates factors propagated binary rasch classes"
+KEPT = [path_of(kind, 1) for kind in FIRST.split()] + [path_of(kind) for kind in KINDS]
 NAMES = [
     *(7, 2.5, np.inf, 'é "q"\n', "7", b"\xff", ("wave", (1, None)), frozenset({1}), np.int64(9), np.float32(0.1)),
     *(Decimal("1.10"), Fraction(1, 3), UUID(int=5), dt.date(2020, 1, 2), dt.time(3, 4), pd.Period("2020Q1")),
@@ -41,17 +41,22 @@ def test_every_kind_of_fit_comes_back_whole(kind, tmp_path):
     after = reloaded(before, tmp_path)
     assert results(after, data) == results(before, data)
     assert_frame_equal(after.simulate(20, random_state=0), before.simulate(20, random_state=0))
-    assert (after.bounds, after.boundary) == (before.bounds, before.boundary)
+    assert (after.bounds, after.boundary, after.rounding) == (before.bounds, before.boundary, before.rounding)
+    assert after.steps.equals(before.steps)
 
 
-@pytest.mark.parametrize("kind", KEPT)
-def test_files_of_version_1_open_whole(kind, tmp_path):
-    stored = json.loads((FILES / f"v1-{kind}.expected.json").read_text())
-    calibration = ct.load(FILES / f"v1-{kind}.json")
+@pytest.mark.parametrize("path", KEPT, ids=lambda path: path.stem)
+def test_files_of_every_version_open_whole(path, tmp_path):
+    stored = json.loads(path.with_suffix(".expected.json").read_text())
+    calibration = ct.load(path)
     found = results(calibration, pd.DataFrame(stored["data"]))
     for name, table in stored["results"].items():
         assert_frame_equal(pd.DataFrame(found[name])[list(table)], pd.DataFrame(table), atol=1e-4, obj=name)
     assert results(reloaded(calibration, tmp_path), pd.DataFrame(stored["data"])) == found
+
+
+def test_no_stored_file_goes_untested():
+    assert set(KEPT) == {path for path in KEPT[0].parent.glob("*.json") if ".expected" not in path.suffixes}
 
 
 def test_item_names_of_any_type(tmp_path):
@@ -93,7 +98,7 @@ def test_a_failed_save_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [path]
 
 
-PLAIN = (FILES / "v1-plain.json").read_bytes()
+PLAIN = path_of("plain", 1).read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -102,7 +107,7 @@ PLAIN = (FILES / "v1-plain.json").read_bytes()
         (PLAIN[:-40], "not a whole contirt calibration"),
         (b"\x80\x04", "not a whole"),
         (b"[" * 100_000, "not a whole"),
-        (PLAIN.replace(b'"version": 1', b'"version": 3'), "version 3.*Upgrade"),
+        (PLAIN.replace(b'"version": 1', b'"version": %d' % (VERSION + 1)), f"version {VERSION + 1}.*Upgrade"),
         (PLAIN.replace(b'"psi"', b'"phi"'), "lacks 'psi'"),
         (PLAIN.replace(b'"binary": false', b'"binary": true'), "not coded 0 and 1"),
     ],
@@ -129,14 +134,14 @@ TYPED = st.fixed_dictionaries(
 DELETE = object()
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@settings(max_examples=500, derandomize=True, deadline=None, database=None)
 @given(
     st.sampled_from(KEPT),
     st.randoms(use_true_random=True),
     LEAVES | st.floats(-9, 9) | TYPED | st.lists(LEAVES) | st.just(DELETE),
 )
-def test_a_damaged_file_is_refused_or_scores(tmp_path_factory, kind, random, value):
-    document = json.loads((FILES / f"v1-{kind}.json").read_text())
+def test_a_damaged_file_is_refused_or_scores(tmp_path_factory, original, random, value):
+    document = json.loads(original.read_text())
     holder, key = document, random.choice([*document, *["blocks"] * 20, *["items"] * 8])
     while isinstance(inner := holder[key], list | dict) and inner and random.random() < 0.95:
         holder, key = inner, random.choice(list(inner) if isinstance(inner, dict) else range(len(inner)))

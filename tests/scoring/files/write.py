@@ -1,14 +1,20 @@
-"""Wrote the calibration files of format version 1 in this folder, from simulated data, and what each must give.
+"""Writes calibration files of the current format version in this folder, from simulated data, and what each must give.
 
-Later releases must go on reading them, so existing files are never written again. To add a kind, run
-`PYTHONPATH=tests python tests/scoring/files/write.py KIND...`.
+Later releases must go on reading them, so an existing file is never written again. Run
+`PYTHONPATH=tests python tests/scoring/files/write.py [KIND...]`; by default it writes every kind that has no file.
 """
 
 import json
 import sys
 from pathlib import Path
 
-from made_up_fits import data_of, fit_of
+from made_up_fits import KINDS, data_of, fit_of
+
+from contirt.scoring.storage import VERSION
+
+
+def path_of(kind, version=VERSION):
+    return Path(__file__).with_name(f"v{version}-{kind}.json")
 
 
 def results(calibration, data):
@@ -27,9 +33,14 @@ def as_lists(table):
     return {name: column.astype(object).where(column.notna(), None).tolist() for name, column in table.items()}
 
 
+def write(kind):
+    calibration, data = fit_of(kind).calibration, data_of(kind)[:8]
+    expected = {"data": as_lists(data), "results": results(calibration, data)}
+    with path_of(kind).with_suffix(".expected.json").open("x") as file:
+        print(json.dumps(expected), file=file)
+    calibration.save(path_of(kind))
+
+
 if __name__ == "__main__":
-    for kind in sys.argv[1:]:
-        calibration, data = fit_of(kind).calibration, data_of(kind)[:8]
-        with Path(__file__).with_name(f"v1-{kind}.expected.json").open("x") as file:
-            print(json.dumps({"data": as_lists(data), "results": results(calibration, data)}), file=file)
-        calibration.save(Path(__file__).with_name(f"v1-{kind}.json"))
+    for kind in sys.argv[1:] or [kind for kind in KINDS if not path_of(kind).exists()]:
+        write(kind)
