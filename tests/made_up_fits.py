@@ -19,6 +19,8 @@ _TWO = _SIX[["q1", "q2", "q3"]].join(responses(6, N, 1, theta=0.5 * _THETA + _RN
 _CLASSES = two_classes(N, shift=1.2)[0]
 _FACTORS = "f =~ q1 + q2 + q3\ng =~ q4 + q5 + q6\n"
 _WIDE = several_factors(item_table(6).assign(alpha=2.6), N, 2)[0].round()
+# Those with the most responses on a bound come first: only with several does the method of integration show.
+_WIDE = _WIDE.iloc[np.argsort(-_WIDE.isin(BOUNDS).sum(axis=1).to_numpy(), kind="stable")].reset_index(drop=True)
 _HEAPS = heaped(4, N)
 _MIXTURE = {"starts": 4, "random_state": 0}
 

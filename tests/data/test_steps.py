@@ -127,3 +127,11 @@ def test_anchors_keep_their_step_from_responses_that_are_coarser_or_off_their_gr
 
 def test_a_stated_step_outranks_the_anchors():
     assert anchored(in_steps(FINE, 10), 10, step=5) == (True, [5])
+
+
+def test_the_anchors_step_also_places_a_response_on_a_bound():
+    few = with_gaps(FINE[:14].round(), 0.6).dropna(how="all")
+    few.iloc[0, 0] = 0
+    assert steps_of(few)[0][0] > 1
+    options = {"bounds": BOUNDS, "fixed": ct.Calibration(ITEMS, bounds=BOUNDS, step=1, boundary="censored")}
+    assert_allclose(*(ct.crm(few, step=step, rounding=False, **options).llf for step in (None, 1)))

@@ -11,7 +11,7 @@ from strict import assert_allclose
 
 import contirt as ct
 from contirt.data.treatment import treated
-from contirt.diagnostics.moment_test import _as_chi_square
+from contirt.diagnostics import moment_test
 from contirt.diagnostics.underlying import underlying_moments
 
 N = 500
@@ -90,7 +90,10 @@ def test_the_statistic_has_the_mean_of_its_chi_square(copies):
 @pytest.mark.parametrize("units", [25, 400])
 def test_unequal_scores_are_brought_to_the_mean_and_variance_of_a_chi_square(units):
     scores = np.random.default_rng(0).normal(size=(1500, units, 40)) * np.linspace(0.2, 3, 40)
-    found = [_as_chi_square(each.sum(0), (each - each.mean(0)) * np.sqrt(units / (units - 1)), 30) for each in scores]
+    found = [
+        moment_test._as_chi_square(each.sum(0), (each - each.mean(0)) * np.sqrt(units / (units - 1)), 30)
+        for each in scores
+    ]
     assert_allclose([np.mean(found), np.var(found)], [30, 60], rtol=0.12)
     assert abs(np.mean(found) - 30) < 0.8
 
@@ -115,6 +118,22 @@ def test_the_underlying_moments_hold_with_weights_and_responses_missing_at_rando
     found = underlying_moments(treated(ct.Responses.from_wide(data, bounds=BOUNDS, weights="w"), rounding=True))[0]
     assert_allclose(found.mean, mean, atol=0.05)
     assert_allclose(found.cov, cov, atol=0.2)
+
+
+def test_persons_merged_into_fewer_units_give_about_the_same_statistic(monkeypatch):
+    data = several_factors(ITEMS, 3000, 2, correlation=0.9)[0].round()
+    apart = measures_of(data)["chisq"]
+    monkeypatch.setattr(moment_test, "_VALUES", 0)
+    merged = measures_of(data)["chisq"]
+    assert merged != apart
+    assert_allclose(merged, apart, rtol=0.15)
+
+
+def test_misfit_does_not_pass_for_the_variance_of_large_clusters():
+    """These clusters are arbitrary, so they should change the statistic only by chance."""
+    data = several_factors(ITEMS, 3000, 2)[0].round()
+    clustered = measures_of(data.assign(c=np.arange(3000) % 100), cluster="c")
+    assert_allclose(clustered["chisq"], measures_of(data)["chisq"], rtol=0.25)
 
 
 def test_a_model_without_degrees_of_freedom_fits_perfectly():

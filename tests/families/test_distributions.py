@@ -16,7 +16,7 @@ from contirt.families import Given, Spread, family_of
 N = 40_000
 ITEM, REVERSE = np.arange(4), np.array([False, True, False, True])
 ETA, PSI = np.array([-1.1, 0.6, 1.9, -0.4]), np.array([1.3, 0.5, 2.4, 3.0])
-GATES = np.array([[-2.0, -1.0, -np.inf, -2.5], [1.5, np.inf, 2.5, 1.0]])
+GATES = np.array([[-2.0, -1.0, -np.inf, -2.5], [1.5, 1.0, 2.5, np.inf]])
 TENTHS, FIVE = np.arange(11.0), np.arange(1.0, 6)
 
 

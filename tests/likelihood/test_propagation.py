@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from made_up import BOUNDS, in_steps, item_table, responses, several_factors, with_gaps
 from scipy.special import expit, logit
-from strict import assert_allclose
 
 import contirt as ct
 
@@ -95,4 +94,5 @@ def test_one_factor_is_compared_with_a_correlated_pair_by_one_method():
     # The plain fit is evaluated where quadrature has its maximum, which is a little off that of the other method.
     assert 0 <= statistic - 2 * (pair.llf - nearly.llf) < 0.01
     exact = [ct.crm(data, model=model, quadrature_points=1000, **options).llf for model in models[::2]]
-    assert_allclose(statistic, 2 * (exact[1] - exact[0]), rtol=0, atol=0.1)
+    truth, of_two_methods = 2 * (exact[1] - exact[0]), 2 * (pair.llf - plain.llf)
+    assert abs(statistic - truth) < abs(of_two_methods - truth) / 4

@@ -91,6 +91,7 @@ def test_a_group_without_a_heap_has_no_gamma_of_its_own():
     own, shared = (ct.crm(data, bounds=BOUNDS, boundary="inflated", group="g", equal=e) for e in ([], None))
     assert own.converged and np.isnan(own.item_params().loc[("B", "q1"), "gamma0"])
     assert shared.item_params()["gamma0"].xs("q1", level="item").nunique() == 1
+    assert_allclose(*(shared.item_params().loc[group, ["gamma0", "gamma1"]] for group in "AB"))
 
 
 def test_a_censored_item_that_collapses_still_converges():

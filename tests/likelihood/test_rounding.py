@@ -228,7 +228,7 @@ def test_other_rounding_or_steps_do_not_compare(options, words):
 def test_steps_by_group_do_not_compare_with_one_step():
     data = in_steps(FINE, np.where(GROUP == "fine", 5, 20)[:, None])
     pooled, grouped = ct.crm(data, bounds=BOUNDS, rounding=True), ct.crm(data.assign(g=GROUP), bounds=BOUNDS, group="g")
-    with pytest.raises(ct.ModelError, match="step= .which is found for each group"):
+    with pytest.raises(ct.ModelError, match=r"step= \(which is found for each group\)"):
         ct.compare(pooled, grouped)
 
 

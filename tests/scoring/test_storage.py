@@ -55,6 +55,12 @@ def test_files_of_every_version_open_whole(path, tmp_path):
     assert results(reloaded(calibration, tmp_path), pd.DataFrame(stored["data"])) == found
 
 
+def test_a_gate_that_version_1_put_far_away_becomes_none(tmp_path):
+    ct.load(path_of("heapless", 1)).save(tmp_path / "saved.json")
+    north, south = json.loads((tmp_path / "saved.json").read_text())["blocks"]
+    assert north["extras"][0][0] is not None and south["extras"][0][0] is None
+
+
 def test_no_stored_file_goes_untested():
     assert set(KEPT) == {path for path in KEPT[0].parent.glob("*.json") if ".expected" not in path.suffixes}
 

@@ -146,7 +146,8 @@ def test_draws_match_a_posterior_computed_on_a_grid(prior, log_prior):
 @pytest.mark.parametrize("kind", ["groups", "censored", "rasch", "factors", "covariates", "moments"])
 def test_with_ample_data_the_posterior_is_near_the_fit(kind):
     fit = KINDS[kind]()
-    found = sample(fit)
+    # The a of an item on two factors has a long tail, so its SD needs more draws.
+    found = sample(fit, **({"draws": 400, "tune": 150} if kind == "factors" else {}))
     free = fit.bse.index[fit.bse > 0]
     assert (abs(found.table["mean"] - fit.params)[free] < 1.5 * fit.bse[free]).all()
     assert_allclose(found.table["sd"][free], fit.bse[free], rtol=0.4)
