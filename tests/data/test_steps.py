@@ -115,9 +115,42 @@ def test_anchors_pass_on_their_rounding_unless_it_is_declined():
 
 
 def test_anchors_pass_on_their_step_where_few_responses_suggest_a_larger():
-    few = with_gaps(FINE[:14].round(), 0.6).dropna(how="all")
+    few = with_gaps(in_steps(FINE[:14], 0.5), 0.6).dropna(how="all")
     assert steps_of(few)[0][0] > 1
-    assert anchored(few, 1) == (True, [1])
+    assert anchored(few, 0.5) == (True, [0.5])
+
+
+def test_a_few_whole_numbers_have_a_step_of_one():
+    assert steps_of(with_gaps(FINE[:14].round(), 0.6).dropna(how="all"))[0][0] == 1
+
+
+def test_continuous_responses_do_not_take_the_anchors_coarse_step():
+    assert anchored(FINE, 25)[1] == [0.1]
+
+
+@pytest.mark.parametrize("slip", [37.5, 41.3])
+def test_a_few_slips_do_not_change_a_coarse_step(slip):
+    data = in_steps(FINE, 25)
+    data.iloc[:2] = [[slip], [100 - slip]]
+    assert_allclose(steps_of(data), 25)
+
+
+@pytest.mark.parametrize("parts", [3, 7, 12])
+def test_shares_typed_as_whole_percents_are_on_their_grid(parts):
+    calibration = ct.crm(in_steps(FINE, 100 / parts).round(), bounds=BOUNDS, rounding=True).calibration
+    assert_allclose(calibration.steps, 100 / parts)
+
+
+@pytest.mark.parametrize("bounds", [(-0.5, 100.5), (0, 112)])
+def test_a_group_may_answer_in_round_numbers_that_do_not_divide_the_range(bounds):
+    data = pd.concat([FINE.round().assign(g="ones"), in_steps(FINE, 10).assign(g="tens")])
+    assert ct.crm(data, bounds=bounds, group="g").calibration.steps.iloc[0].tolist() == [1, 10]
+
+
+def test_a_rounded_item_with_two_values_is_named():
+    data = in_steps(FINE, 25)
+    with pytest.raises(ct.ModelError, match=r"'q1' take only two values.*binary="):
+        ct.crm(data.assign(q1=np.where(FINE["q1"] > 40, 100, 75)), bounds=BOUNDS)
 
 
 @pytest.mark.parametrize(("theirs", "ours"), [(1, 10), (5, 10), (10, 1), (10, 12.5), (20, 5)])
@@ -130,8 +163,8 @@ def test_a_stated_step_outranks_the_anchors():
 
 
 def test_the_anchors_step_also_places_a_response_on_a_bound():
-    few = with_gaps(FINE[:14].round(), 0.6).dropna(how="all")
+    few = with_gaps(in_steps(FINE[:14], 0.5), 0.6).dropna(how="all")
     few.iloc[0, 0] = 0
     assert steps_of(few)[0][0] > 1
-    options = {"bounds": BOUNDS, "fixed": ct.Calibration(ITEMS, bounds=BOUNDS, step=1, boundary="censored")}
-    assert_allclose(*(ct.crm(few, step=step, rounding=False, **options).llf for step in (None, 1)))
+    options = {"bounds": BOUNDS, "fixed": ct.Calibration(ITEMS, bounds=BOUNDS, step=0.5, boundary="censored")}
+    assert_allclose(*(ct.crm(few, step=step, rounding=False, **options).llf for step in (None, 0.5)))

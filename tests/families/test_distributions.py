@@ -125,8 +125,9 @@ def test_the_mean_and_the_chance_of_at_least_a_score(name):
 @each_case
 def test_the_chances_of_the_bounds(name):
     family, shares = family_for(name), abs(REVERSE - sample(name))
+    margin = family.coding.margin / (family.coding.high - family.coding.low) * family.coding.rounding
     for bound, chance in enumerate(family.on_bounds(given_at(name, ETA))):
-        assert_is_mean_of(chance, (shares == bound) & ~family.coding.binary)
+        assert_is_mean_of(chance, (abs(shares - bound) <= margin + 1e-9) & ~family.coding.binary)
 
 
 @each_case

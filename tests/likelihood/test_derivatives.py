@@ -80,6 +80,13 @@ CASES = {
     "propagated, mixture": mixture(
         ((CLASSES - 50) * 1.2 + 50).clip(0, 100), model=ONE_FACTOR + "\nq1 ~~ q3", equal=["alpha", "a"]
     ),
+    "a site for each factor": crm(
+        MIXED,
+        model="f =~ q1 + q2 + r1\nh =~ q3 + q4 + r2 + r3\nf ~~ 0.5*h\nr1 ~ x",
+        binary=["r1", "r2", "r3"],
+        weights="w",
+    ),
+    "own nodes": crm(with_gaps(PLAIN, 0.3), rounding=True, step=8),
     "mixture": mixture(with_gaps(CLASSES, 0.1), class_covariates=["x"], weights="w"),
     "censored mixture": mixture(((CLASSES - 50) * 1.2 + 50).clip(0, 100), equal=["alpha", "a"], quadrature_points=41),
 }

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from made_up import BOUNDS, in_steps, item_table, responses, several_factors, with_gaps
 from scipy.special import expit, logit
@@ -15,8 +16,8 @@ WIDE, TWO = several_factors(item_table(6).assign(alpha=2.6), N, 2)
 NARROW = several_factors(item_table(6).assign(alpha=1.3), N, 2)[0]
 NINE, THREE = several_factors(item_table(9).assign(alpha=2.6), 150, 3)
 ONE = "f =~ q1 + q2 + q3 + q4 + q5"
-# Of `differences`. Five binary items leave a factor's posterior far from normal, so they have limits of their own.
-LIMITS = (0.05, 0.03, 1e-3, 0.02), (0.2, 0.08, 6e-3, 0.02)
+# Of `differences`.
+LIMITS = 0.05, 0.03, 1e-3, 0.02
 
 
 def right_wrong():
@@ -76,12 +77,22 @@ def differences(case):
 @pytest.mark.parametrize("case", CASES)
 def test_estimates_errors_likelihood_and_scores_are_near_those_of_quadrature(case):
     ours, exact = both(case)
-    assert (ours.solution.problem.method, exact.solution.problem.method) == (
-        "expectation propagation",
-        "adaptive quadrature",
-    )
+    assert "expectation propagation" in ours.solution.problem.method
+    assert exact.solution.problem.method == "adaptive quadrature"
     assert ours.converged and exact.converged
-    assert (np.array(differences(case)) < LIMITS[case == "binary"]).all(), differences(case)
+    assert (np.array(differences(case)) < LIMITS).all(), differences(case)
+
+
+@pytest.mark.parametrize("cross_loading", ["", " + x0"])
+def test_steep_binary_items_keep_their_slopes(cross_loading):
+    """A site for each response takes these to infinity."""
+    rng = np.random.default_rng(6)
+    theta = rng.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], 500).repeat(4, 1)
+    chance = 1 / (1 + np.exp(-4 * (theta - np.tile([-0.9, -0.3, 0.3, 0.9], 2))))
+    data = pd.DataFrame(1 * (rng.random(chance.shape) < chance)).add_prefix("x")
+    model = "f =~ x0 + x1 + x2 + x3\nh =~ x4 + x5 + x6 + x7" + cross_loading
+    ours, exact = (ct.crm(data, binary=True, model=model, quadrature_points=points) for points in (None, 21))
+    assert ours.converged and (abs(ours.params - exact.params) < 0.05 * exact.bse).all()
 
 
 def test_one_factor_is_compared_with_a_correlated_pair_by_one_method():

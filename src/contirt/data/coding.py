@@ -84,13 +84,18 @@ class Coding:
         step = np.where(np.isnan(self.step), FINEST_STEP * (self.high - self.low), self.step)
         return replace(self, step=step, margin=step / 2)
 
+    def origin_of(self, step: Array) -> Array:
+        """A point of a coarser grid: the lower bound if `step` divides the range, and else a round number."""
+        steps = (self.high - self.low) / step
+        return np.where(abs(steps - steps.round()) < 1e-6, self.low, np.ceil(self.low / step) * step)
+
     def within(self, group: Hashable) -> Coding:
         """The coding of one group's responses."""
         step = self.group_steps.get(group)
         if step is None:
             return self
         own = step != self.step
-        margin, origin = np.where(own, step / 2, self.margin), np.where(own, self.low, self.origin)
+        margin, origin = np.where(own, step / 2, self.margin), np.where(own, self.origin_of(step), self.origin)
         return replace(self, step=step, margin=margin, origin=origin, group_steps={})
 
     def coarser(self) -> Array:

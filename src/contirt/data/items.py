@@ -1,5 +1,7 @@
 """Refusing, by name, items that cannot inform a model."""
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from contirt.arrays import Array
@@ -40,6 +42,14 @@ def check_items(responses: Responses, estimated: Array, own: Array) -> None:
                 f"Every response to item {name}{where} is on a bound. "
                 "If it is right/wrong, code it 0/1 and list it in binary=."
             )
+
+
+def two_valued(responses: Responses) -> list[Hashable]:
+    """The rounded items whose responses take only two values, and so show neither their unit nor their origin."""
+    grid, coding = responses.grid, responses.coding
+    least, greatest = grid.extremes
+    between = grid.by_item((grid.values > grid.per_item(least)) & (grid.values < grid.per_item(greatest)))
+    return coding.index[(between == 0) & (least < greatest) & ~coding.binary & coding.rounding].tolist()
 
 
 def check_duplicates(responses: Responses) -> None:

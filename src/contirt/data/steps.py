@@ -16,7 +16,8 @@ from contirt.data.grid import Grid
 _SAMPLE = 60_000  # responses for each pair of bounds
 _SAMPLE_PER_ITEM = 100  # in each group, at least
 _OFF_GRID = 0.02  # the share of responses that may miss a grid, as slips do
-_NEAR = 0.03  # of a step: twelfths typed as 0.083 are on their grid
+_NEAR = 0.03  # of a step
+_TYPED = 0.12  # the same for a whole scale: twelfths typed as 0.08 are on their grid
 _CHANCE = 1e-7  # below this, responses did not fall on a coarser grid by luck
 _MOST_STEPS = 100  # in a grid that counts as coarser
 
@@ -41,29 +42,36 @@ def measured(coding: Coding, coded: Grid, group: Array | None = None, labels: Se
         apart = gaps > SAME
         # Most gaps of continuous data are below the finest step, which spares finding their median.
         is_fine = np.count_nonzero(apart) > 2 / FINEST_STEP or not apart.any()
-        shares[:, unknown] = step = FINEST_STEP if is_fine else float(np.clip(np.median(gaps[apart]), FINEST_STEP, 0.5))
+        step = FINEST_STEP if is_fine else float(np.clip(np.median(gaps[apart]), FINEST_STEP, 0.5))
+        unit = 1 / span[items[0]]
+        if step > unit >= FINEST_STEP and _on_grid(ordered + coding.low[items[0]] * unit, unit).all():
+            step, origin[unknown] = unit, -coding.low[items[0]] % 1 * unit  # a few whole numbers have wide gaps
+        shares[:, unknown] = step
         if (apart[1:] | apart[:-1]).all():  # responses that do not repeat are on no grid
             continue
         firsts = np.flatnonzero(np.append(True, apart))
         distinct, counts = ordered[firsts], np.diff(firsts, append=len(ordered))
         if not (repeated := (counts > 2) & (distinct > SAME) & (distinct < 1 - SAME)).any():
             continue
-        for each in np.unique(shares[0, items]):
-            origin[items[shares[0, items] == each]] = _origin(distinct, counts, each)
+        for each in np.unique(shares[0, items[coding.stated[items]]]):
+            origin[items[shares[0, items] == each]] = _best_grid(distinct, counts, [(each, 0.0), (each, np.nan)])[1]
+        if grid := _common_grid(distinct, counts, step):
+            shares[:, unknown], origin[unknown] = step, _ = grid
         if len(unknown):
             seen = ~np.isnan(found)
             cell = np.broadcast_to(item + (0 if group is None else len(span) * group[person]), found.shape)[seen]
             value = np.searchsorted(distinct, found[seen], "right") - 1
             table = sparse.csr_array((np.ones(len(cell)), (cell, value)), (groups * len(span), len(distinct)))
-            coarser = _coarser_steps(table, distinct, repeated, step, groups)[:, unknown]
+            coarser = _coarser_steps(table, distinct, repeated, step, groups, coding.take(items[:1]))[:, unknown]
             shares[:, unknown] = np.maximum(step, coarser)
-            origin[unknown[coarser[0] > 0]] = 0.0
+            origin[unknown[coarser[0] > 0]] = np.inf  # it follows from the step
     steps = np.where(coding.stated, coding.step, _tidy(shares * span))
+    origin = np.where(coding.stated, np.nan_to_num(origin), origin) * span + coding.low
     return replace(
         coding,
         step=steps[0],
         margin=_margins(coding, coded, pool, steps[0]),
-        origin=np.where(coding.stated, np.nan_to_num(origin), origin) * span + coding.low,
+        origin=np.where(np.isinf(origin), coding.origin_of(steps[0]), origin),
         group_steps={label: row for label, row in zip(labels, steps[1:], strict=False) if (row != steps[0]).any()},
     )
 
@@ -79,24 +87,49 @@ def _on_grid(distances: Array, step: Array | float) -> Array:
     return abs(multiples - multiples.round()) < _NEAR
 
 
-def _origin(distinct: Array, counts: Array, step: float) -> float:
-    """A point of the grid that these shares of the range lie on, or NaN if they lie on none."""
-    for origin in (0.0, distinct[counts.argmax()] % step):
-        if counts @ _on_grid(distinct - origin, step) >= (1 - _OFF_GRID) * counts.sum():
-            return float(origin)
-    return np.nan
+def _best_grid(distinct: Array, counts: Array, grids: list[tuple[float, float]]) -> tuple[float, float]:
+    """Of these steps and origins, the one nearest to the responses; its origin is NaN if they are not on it.
+
+    An origin of NaN stands for the commonest response. A bound is on every grid.
+    """
+    counts = counts * ((distinct > SAME) & (distinct < 1 - SAME))
+    grids = [(step, distinct[counts.argmax()] % step if np.isnan(origin) else origin) for step, origin in grids]
+    multiples = np.array([(distinct - origin) / step for step, origin in grids])
+    misses = abs(multiples - multiples.round())
+    best = int((np.minimum(misses, _TYPED) @ counts / counts.sum()).round(6).argmin())
+    step, origin = grids[best]
+    return float(step), float(origin) if counts @ (misses[best] > _TYPED) <= _OFF_GRID * counts.sum() else np.nan
 
 
-def _coarser_steps(table: sparse.csr_array, distinct: Array, repeated: Array, step: float, groups: int) -> Array:
+def _common_grid(distinct: Array, counts: Array, gap: float) -> tuple[float, float] | None:
+    """The step and origin of the grid that all but a few slips lie on, if there is one. `gap` counts those too."""
+    order = np.argsort(counts, kind="stable")
+    is_rare = (np.cumsum(counts[order]) <= _OFF_GRID * counts.sum()) & (counts[order] < counts.max() / 20)
+    for values in (np.sort(distinct[order[~is_rare]]), distinct):
+        if len(values) > 2 and (step := float(np.median(np.diff(values)))) >= gap * 0.999:
+            # Shares typed to few digits have uneven gaps, so their step is that of the whole run.
+            even = np.ptp(values) / np.maximum((np.diff(values) / step).round(), 1).sum()
+            found = _best_grid(distinct, counts, [(step, 0.0), (step, np.nan), (even, 0.0), (even, values[0] % even)])
+            if not np.isnan(found[1]) and found[0] <= 0.5:
+                return found
+    return None
+
+
+def _coarser_steps(
+    table: sparse.csr_array, distinct: Array, repeated: Array, step: float, groups: int, scale: Coding
+) -> Array:
     """(1 + groups, items): the coarsest step that an item clearly has, in all groups and then in each; else zero.
 
     `table` counts the `distinct` shares of the range for each group and item. A grid is clear if nearly all of
     those responses are on it, and the rate among all the other responses makes that too unlikely to be luck.
     """
-    candidates = np.union1d(1 / np.arange(2, _MOST_STEPS + 1), step * np.array([2, 5, 10, 20, 25]))
+    span = (scale.high - scale.low)[0]
+    round_numbers = np.outer(10.0 ** (np.floor(np.log10(span)) - np.arange(3)), [1, 2, 2.5, 5]).ravel() / span
+    candidates = np.union1d(1 / np.arange(2, _MOST_STEPS + 1), round_numbers)
     candidates = candidates[(candidates > 1.15 * step) & (candidates <= 0.5) & (candidates >= 1 / _MOST_STEPS)]
+    origins = (scale.origin_of(candidates * span) - scale.low) / span
     inside = (distinct > SAME) & (distinct < 1 - SAME)
-    marks = _on_grid(distinct[repeated, None], candidates)
+    marks = _on_grid(distinct[repeated, None] - origins, candidates)
     on = (table[:, np.flatnonzero(repeated)] @ (1.0 * marks)).reshape(groups, table.shape[0] // groups, -1)
     total = (table @ (1.0 * inside)).reshape(groups, -1, 1)
     # One or two values, as from an item that nearly everyone gets right, show no grid.
@@ -136,7 +169,7 @@ def with_steps_of(coding: Coding, coded: Grid, anchors: Coding) -> Coding:
     misses = coded.by_item(
         ~_on_grid(coding.decode(coded) - coded.per_item(origin), coded.per_item(step)) & ~np.isnan(coded.values)
     )
-    fits = (misses <= _OFF_GRID * coded.item_counts) | np.isnan(coding.origin) | (step <= FINEST_STEP * span)
+    fits = (misses <= _OFF_GRID * coded.item_counts) | (step <= FINEST_STEP * span)
     with np.errstate(divide="ignore"):
         luck = np.log(step / coding.step) * coded.item_counts[known].sum()
     taken = known & fits & ~(~np.isnan(coding.origin) & (luck < np.log(_CHANCE)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -58,6 +59,19 @@ def declared(coding: Coding, boundary: str | None, rounding: Any, heaped: Array)
     if rounding and not (coding.stated | coding.binary).all():
         raise ModelError("rounding=True needs the resolution of every item's scale. Give step= too.")
     return replace(coding, boundary=boundary, rounding=bool(rounding) and not coding.binary.all(), heaped=heaped)
+
+
+def described(coding: Coding) -> Iterator[str]:
+    """Sentences that say how responses were coded."""
+    if coding.binary.any():
+        yield f"Binary items ({coding.binary.sum():,}) followed a logistic model."
+    if not coding.binary.all():
+        scales = np.unique(np.column_stack([coding.low, coding.high, coding.step])[~coding.binary], axis=0)
+        scale = "each item's bounds and step as listed below"
+        if len(scales) == 1:
+            scale = "bounds {:.10g} to {:.10g} and a step of {:.4g}".format(*scales[0])
+        yield f"Continuous responses were transformed to logits, ln((x − low) / (high − x)), with {scale}."
+        yield f"Any responses on a bound were {TREATMENTS[coding.boundary]} (boundary={coding.boundary!r})."
 
 
 def why_not_linear(coding: Coding) -> str:

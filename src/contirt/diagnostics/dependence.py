@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
@@ -19,48 +21,56 @@ def local_dependence(solution: Solution) -> pd.DataFrame:
     responses, coding = solution.responses, solution.responses.coding
     responses.require_persons("local_dependence()")
     pairs = Pairs.of(responses.grid)
-    moments = np.zeros((5, pairs.items, pairs.items))
+    first, second = pairs.first, pairs.second
+    moments, own = np.zeros((7, len(pairs))), np.zeros((2, pairs.items))
 
     def watch(slopes: list[Slopes], persons: Array) -> None:
-        for total, part in zip(moments, _moments(solution, slopes, persons), strict=True):
+        for total, part in zip([*moments, *own], _moments(solution, pairs, slopes, persons), strict=True):
             total += part
 
-    first, second = pairs.first, pairs.second
-    discrete = ~solution.table.family.has_variance[np.array([first, second])].min(0)
+    continuous = solution.table.family.has_variance
     tests = pair_tests(solution, pairs, watch=watch)
-    statistic, _, pvalue = tests.chi_square(discrete)
-    count, weight, sums, squares, products = moments
+    statistic, _, pvalue = tests.chi_square(~(continuous[first] & continuous[second]))
+    count, weight, left, right, left_squares, right_squares, products = moments
     with np.errstate(divide="ignore", invalid="ignore"):
-        means = sums / weight
-        spread = squares - sums * means
-        r = (products - sums * means.T) / np.sqrt(spread * spread.T)
+        r = products - left * right / weight
+        r /= np.sqrt((left_squares - left**2 / weight) * (right_squares - right**2 / weight))
         # A pair's score is the product of its residuals less what the model expects of that product.
-        rms = np.sqrt(np.diag(squares) / np.diag(weight))
-        expected = (products[first, second] - tests.plain[:, 0]) / (weight[first, second] * rms[first] * rms[second])
-    sign, n = coding.sign[first] * coding.sign[second], count[first, second].round().astype(int)
-    untested = (n < _FEWEST) | _is_free(solution)[first, second]
+        rms = np.sqrt(own[1] / own[0])
+        expected = (products - tests.plain[:, 0]) / (weight * rms[first] * rms[second])
+    sign, n = coding.sign[first] * coding.sign[second], count.round().astype(int)
+    untested = (n < _FEWEST) | pairs.of_matrix(_is_free(solution))
     columns = {
         "n": n,
-        "r": np.where(n < _FEWEST, np.nan, r[first, second] * sign),
+        "r": np.where(n < _FEWEST, np.nan, r * sign),
         "expected": np.clip(expected, -1, 1) * sign,
         "statistic": np.where(untested, np.nan, statistic),
         "pvalue": np.where(untested, np.nan, pvalue),
     }
     index = pd.MultiIndex([coding.index, coding.index], [first, second], names=["item", "other"])
-    return pd.DataFrame(columns, index)[n > 0]
+    table = pd.DataFrame(columns, index, copy=False)
+    return table if n.all() else table[n > 0]
 
 
-def _moments(solution: Solution, slopes: list[Slopes], persons: Array) -> list[Array]:
-    """Over those who answered both items: their number, and weighted sums of 1, e, e² and the product of both e."""
+def _moments(solution: Solution, pairs: Pairs, slopes: list[Slopes], persons: Array) -> Iterator[Array]:
+    """Over those who answered both items: their number, and weighted sums of 1, each e, each e² and the product.
+
+    Then for each item, the weighted sums of 1 and e². They come one at a time, since each may be large.
+    """
     batch, coded = slopes[0].batch, solution.responses.grid.take(persons)
     grid = batch.grid
     residuals = sum(each.mean(each.by_mean) for each in slopes)
     seen = np.ones(grid.values.shape) if isinstance(coded, SparseGrid) else 1.0 * ~np.isnan(coded.values)
     weights = grid.per_person(batch.weights)
     mask = grid.matrix(seen).T
-    weight, sums, squares = (dense(grid.matrix(v * weights) @ mask) for v in (seen, residuals, residuals**2))
-    count = weight if solution.responses.persons.weights is None else gram(mask.T)
-    return [count, weight, sums, squares, gram(grid.matrix(residuals * np.sqrt(weights)))]
+    weight = pairs.of_matrix(dense(grid.matrix(seen * weights) @ mask))
+    yield weight if solution.responses.persons.weights is None else pairs.of_matrix(gram(mask.T))
+    yield weight
+    for values in residuals, residuals**2:
+        sums = dense(grid.matrix(values * weights) @ mask)
+        yield from (pairs.of_matrix(sums), pairs.of_matrix(sums.T))
+    yield pairs.of_matrix(gram(grid.matrix(residuals * np.sqrt(weights))))
+    yield from (grid.matrix(values) @ batch.weights for values in (seen, residuals**2))
 
 
 def _is_free(solution: Solution) -> Array:

@@ -11,12 +11,15 @@ from scipy import sparse
 from contirt.arrays import Array, Matrix, private_stream
 from contirt.diagnostics.predictive import leave_one_out
 from contirt.diagnostics.residuals import at_responses, expected_scores, fitted_and_standardized
-from contirt.diagnostics.score_tests import score_tests
+from contirt.diagnostics.score_tests import local_tests, score_tests
 from contirt.diagnostics.slopes import Slopes
 from contirt.errors import require_count
 from contirt.inference.solution import Solution
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.scores import draw_theta, scored_batches
+
+# Past so many free parameters, an item's test allows for that item's own alone: the others have little say in it.
+_MOST_ALLOWED_FOR = 750
 
 
 def item_fit(solution: Solution) -> pd.DataFrame:
@@ -32,20 +35,28 @@ def item_fit(solution: Solution) -> pd.DataFrame:
     directions = loadings / np.where(sd > 0, sd, 1)
 
     tests_slope, discrete = solution.spec.preset.slope is not None, ~solution.table.family.has_variance
+    is_local = solution.table.size > _MOST_ALLOWED_FOR
+    kinds = 2 if not is_local else 3 if tests_slope else 5
 
     def scorer(slopes: list[Slopes], _: Array | None) -> Iterator[tuple[slice, int, Matrix]]:
         grid = slopes[0].batch.grid
-        scores = np.zeros((2, *grid.values.shape))
+        scores = np.zeros((kinds, *grid.values.shape))
         for each in slopes:
             # θ along the direction that the item measures, standardised in the block.
             centred = each.theta[:, :factors] - marginal.means[each.block, :, None]
             t = np.array([grid.product(directions[each.block].T, theta) for theta in centred])
             scores[0] += each.by_square(directions[each.block].T, t)
             scores[1] += each.mean((each.by_mean if tests_slope else each.by_spread) * t)
+            if is_local:  # the scores of the item's intercept, loading and residual SD
+                scores[2] += each.mean(each.by_mean)
+                if not tests_slope:
+                    scores[3] += each.mean(each.by_mean * t)
+                    scores[4] += each.mean(each.by_spread)
         matrices = [grid.matrix(kind) for kind in scores]
         yield slice(None), 0, np.vstack(matrices) if grid.values.ndim > 1 else sparse.vstack(matrices, format="csr")
 
-    tests = score_tests(solution, scorer, len(coding.items), 2)
+    count = len(coding.items)
+    tests = local_tests(solution, scorer, count, kinds, 2) if is_local else score_tests(solution, scorer, count, kinds)
     statistic, df, pvalue = tests.chi_square(discrete)
     parts = tests.z(discrete)
     # Both are given in the user's direction, and against θ itself where the item runs against it.

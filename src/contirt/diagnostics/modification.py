@@ -1,23 +1,30 @@
-"""Modification indices: score tests of the parameters that the model holds at zero, by expected information."""
+"""Modification indices: score tests of the parameters that the model holds at zero, by expected information.
+
+The p-value of a fit with robust errors takes the score's variance from the data instead.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy.special import chdtrc
 
-from contirt.arrays import Array, Matrix, spans
-from contirt.diagnostics.expected_information import LinearGroup, joined
-from contirt.diagnostics.pairs import Pairs, pair_tests
-from contirt.diagnostics.score_tests import ABSORBED, regress, score_tests
+from contirt.arrays import Array, Matrix, add_at, spans
+from contirt.diagnostics.expected_information import LinearGroup, Moves, joined
+from contirt.diagnostics.pairs import SHORT, Pairs, adjusts, pair_tests
+from contirt.diagnostics.score_tests import ABSORBED, MOST_REGRESSORS, ScoreTests, can_adjust, regress, score_tests
 from contirt.diagnostics.slopes import Slopes
+from contirt.errors import ModelError
 from contirt.inference.solution import Solution
 
 # The most items for which the information is found exactly. Beyond them it is simulated.
 _MOST_COMPLETE, _MOST_INCOMPLETE = 400, 60
+_MOST_CROSSED = 1.5e8  # candidates × a block's free cells, likewise: about a quarter of a minute
+_MOST_CANDIDATES = 1e7  # over all blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,30 +52,85 @@ class _Candidates:
         items = np.arange(self.pairs.items)
         return np.tile(items, len(self.predictors)), np.repeat(self.predictors, len(items))
 
+    @property
+    def others(self) -> int:
+        """How many are not pairs of items."""
+        return self.pairs.items * len(self.predictors) + len(self.factor_pairs[0])
+
+    def __len__(self) -> int:
+        return len(self.pairs) + self.others
+
 
 def modindices(solution: Solution) -> pd.DataFrame:
-    """The table of `modindices()`: `lhs op rhs block mi epc`, largest first, without what would not be identified."""
-    responses, candidates = solution.responses, _Candidates.of(solution)
-    most = _MOST_COMPLETE if responses.is_complete else _MOST_INCOMPLETE
-    is_normal = responses.is_linear and not solution.table.is_mixture
-    exact = responses.moments or (is_normal and candidates.pairs.items <= most)
-    score, information = (_exact if exact else _simulated)(solution, candidates)
-    table, is_left_out = _rows(solution, candidates)
-    table = table.assign(mi=score**2 / information, epc=score / information)
-    return table[is_left_out & ~np.isnan(information)].sort_values(
-        "mi", ascending=False, kind="stable", ignore_index=True
+    """The table of `modindices()`: `lhs op rhs block mi epc pvalue`, largest first, without the unidentified."""
+    responses, candidates, blocks = solution.responses, _Candidates.of(solution), len(solution.table.blocks)
+    exact, robust = _is_exact(solution, candidates), solution.spec.se == "robust" and not responses.moments
+    _require_room(solution, candidates, from_persons=robust or not exact)
+    # One block's tests of pairs are those of `local_dependence()`, unless their units are needed for `epc`.
+    tests = _tests(solution, candidates, by_block=blocks > 1 or not exact) if robust or not exact else None
+    if tests is None or exact:
+        score, information, retained = _exact(solution, candidates)
+        if tests is not None and not adjusts(solution, candidates.pairs, blocks):
+            # The estimates take about the same share of the variance in the data as under the model.
+            is_pair = np.tile(np.arange(len(candidates)) < len(candidates.pairs), blocks)
+            tests = replace(tests, observed=tests.observed * np.where(is_pair, retained, 1)[:, None, None])
+    else:
+        score, information = tests.total[:, 0], tests.expected[:, 0, 0]
+        information = np.where(tests.exists[:, 0] & (information > 0), information, np.nan)
+    mi = score**2 / information
+    pvalue = tests.chi_square(_is_discrete(solution, candidates))[2] if robust and tests else chdtrc(1, mi)
+    columns, is_left_out = _rows(solution, candidates)
+    kept = np.flatnonzero(is_left_out & ~np.isnan(information))
+    kept = kept[np.argsort(-mi[kept], kind="stable")]
+    block, row = np.divmod(kept, max(len(candidates), 1))
+    labels = {name: values[row] for name, values in columns.items()}
+    labels["block"] = pd.Index(solution.table.blocks, tupleize_cols=False)[block]
+    return pd.DataFrame(
+        labels | {"mi": mi[kept], "epc": (score / information)[kept], "pvalue": pvalue[kept]}, copy=False
     )
 
 
-def _rows(solution: Solution, candidates: _Candidates) -> tuple[pd.DataFrame, Array]:
-    """The candidates of every block, and which of them the model holds at zero and could take."""
+def _is_exact(solution: Solution, candidates: _Candidates) -> bool:
+    responses, table = solution.responses, solution.table
+    most = _MOST_COMPLETE if responses.is_complete else _MOST_INCOMPLETE
+    is_small = candidates.pairs.items <= most and len(candidates) * (table.free.cells >= 0).sum() <= _MOST_CROSSED
+    is_normal = responses.is_linear and not table.is_mixture
+    return bool(responses.moments) or (is_normal and is_small and table.size <= MOST_REGRESSORS)
+
+
+def _require_room(solution: Solution, candidates: _Candidates, from_persons: bool) -> None:
+    """Only pairs in a long test can do without allowing for the estimates."""
+    table, pairs, blocks = solution.table, candidates.pairs, len(solution.table.blocks)
+    if from_persons:
+        needs_pairs = pairs.items <= SHORT and not _is_exact(solution, candidates)
+        regressed = max(candidates.others, len(pairs) * needs_pairs)
+        fits = not regressed or can_adjust(solution, blocks * regressed)
+    else:
+        fits = len(candidates) * table.size <= 10 * _MOST_CROSSED * blocks
+    if not fits or blocks * len(candidates) > _MOST_CANDIDATES:
+        raise ModelError(
+            f"modindices() would test {blocks * len(candidates):,} parameters against the model's {table.size:,}, which "
+            "takes too much memory or time. Fit fewer items, groups or covariate levels at a time, or use "
+            "local_dependence() for pairs of items."
+        )
+
+
+def _is_discrete(solution: Solution, candidates: _Candidates) -> Array:
+    """Whether each candidate of each block is the effect of a predictor on a binary item."""
+    flags, (item, _) = np.full(len(candidates), False), candidates.regressions
+    flags[len(candidates.pairs) :][: len(item)] = ~solution.table.family.has_variance[item]
+    return np.tile(flags, len(solution.table.blocks))
+
+
+def _rows(solution: Solution, candidates: _Candidates) -> tuple[dict[str, Array], Array]:
+    """The candidates' labels, and block after block which of them the model holds at zero and could take."""
     table, layout, continuous = solution.table, solution.table.layout, solution.table.family.has_variance
     pairs, (item, predictor), (factor, other) = candidates.pairs, candidates.regressions, candidates.factor_pairs
     names = pd.Series([*table.items, *table.factors, "", *table.covariates], dtype=object).to_numpy()
     loads, after = predictor < layout.factors, layout.items
     lhs = np.concatenate([pairs.first, np.where(loads, after + predictor, item), after + factor])
     rhs = np.concatenate([pairs.second, np.where(loads, item, after + predictor), after + other])
-    op = np.concatenate([np.full(len(pairs), "~~"), np.where(loads, "=~", "~"), np.full(len(factor), "~~")])
+    op = np.array(["~~", "=~", "~"], dtype=object)[np.concatenate([np.zeros(len(pairs), int), 2 - loads, 0 * factor])]
     among, left_out = np.array(layout.correlated, dtype=int), []
     for block, answered in enumerate(table.answered):
         acts, usable = table.acts[block], answered & continuous
@@ -79,52 +141,48 @@ def _rows(solution: Solution, candidates: _Candidates) -> tuple[pd.DataFrame, Ar
             ~acted_on[predictor, item] & answered[item],
             ~acts.disturbance[factor, other],
         ]
-    count = len(table.blocks)
-    columns = {
-        "lhs": np.tile(names[lhs], count),
-        "op": np.tile(op, count),
-        "rhs": np.tile(names[rhs], count),
-        "block": pd.Index(table.blocks, tupleize_cols=False).repeat(len(op)),
-    }
-    return pd.DataFrame(columns), np.concatenate(left_out)
+    return {"lhs": names[lhs], "op": op, "rhs": names[rhs]}, np.concatenate(left_out)
 
 
-def _exact(solution: Solution, candidates: _Candidates) -> tuple[Array, Array]:
-    """Each candidate's score, and the information that is left for it; NaN if there is none."""
+def _exact(solution: Solution, candidates: _Candidates) -> tuple[Array, Array, Array]:
+    """Each candidate's score, the information that is left for it (NaN if there is none), and its share of the whole."""
     table, pairs, (factor, other) = solution.table, candidates.pairs, candidates.factor_pairs
-    free, groups = np.zeros((table.size,) * 2), []
-    for block, positions in enumerate(table.free.cells):
-        group, chosen = LinearGroup(solution, block), np.flatnonzero(positions >= 0)
-        own = group.cells()[chosen]
-        collector = sparse.csr_array(
-            (np.ones(len(chosen)), positions[chosen], np.arange(len(chosen) + 1)), (len(chosen), table.size)
-        )
-        free += collector.T @ group.information(own, own) @ collector
-        groups.append((group, own, collector))
+
+    @lru_cache(1)  # a group's sums are large, so only one is held
+    def group_of(block: int) -> tuple[LinearGroup, Moves, Array]:
+        group, chosen = LinearGroup(solution, block), np.flatnonzero(table.free.cells[block] >= 0)
+        return group, group.cells()[chosen], table.free.cells[block, chosen]
+
+    def crossed(group: LinearGroup, moves: Moves, own: Moves) -> Iterator[tuple[Moves, Array]]:
+        for span in spans(len(moves.a), 2**19 / max(len(own.a), 1)):
+            yield moves[span], group.information(moves[span], own)
+
+    free = np.zeros((table.size,) * 2)
+    for group, own, positions in map(group_of, range(len(table.blocks))):
+        if len(positions):
+            add_at(free, positions, np.vstack([part for _, part in crossed(group, own, own)]))
     inverse = regress(np.eye(table.size), free, solution.held)
-    scores, left = [], []
-    for group, own, collector in groups:
-        moves = joined(
+    found = [np.empty((3, 0))]
+    for group, own, positions in map(group_of, range(len(table.blocks))):
+        every = joined(
             group.covariances(pairs.first, pairs.second),
             group.regressions(*candidates.regressions),
             group.covariances(pairs.items + factor, pairs.items + other),
         )
-        scores.append(group.score(moves))
-        cov = collector @ inverse @ collector.T
-        for span in spans(len(moves.a), 2**20 / max(len(cov), 1)):
-            shared, whole = (
-                group.information(moves[span], own),
-                group.information(moves[span], moves[span], crossed=False),
-            )
+        cov = inverse[np.ix_(positions, positions)]
+        for moves, shared in crossed(group, every, own):
+            whole = group.information(moves, moves, crossed=False)
             rest = whole - np.einsum("cp,cp->c", shared @ cov, shared)
-            left.append(np.where((whole > 0) & (rest > ABSORBED * whole), rest, np.nan))
-    return np.concatenate(scores), np.concatenate(left)
+            rest = np.where((whole > 0) & (rest > ABSORBED * whole), rest, np.nan)
+            found.append(np.array([group.score(moves), rest, rest / whole]))
+    score, information, retained = np.concatenate(found, 1)
+    return score, information, retained
 
 
-def _simulated(solution: Solution, candidates: _Candidates) -> tuple[Array, Array]:
-    """The same from the scores of simulated persons."""
+def _tests(solution: Solution, candidates: _Candidates, by_block: bool) -> ScoreTests:
+    """The candidates' tests, block after block, from the scores of the fitted persons and of simulated ones."""
     pairs, factors, blocks = candidates.pairs, solution.table.layout.factors, len(solution.table.blocks)
-    count = pairs.items * len(candidates.predictors) + len(candidates.factor_pairs[0])
+    count = candidates.others
 
     def scorer(slopes: list[Slopes], _: Array | None) -> Iterator[tuple[Array | slice, int, Matrix]]:
         for each in slopes:
@@ -141,11 +199,6 @@ def _simulated(solution: Solution, candidates: _Candidates) -> tuple[Array, Arra
                 products = pull[:, first] * pull[:, second] - each.component.precision[first, second, None]
                 yield slice(None), start, np.einsum("qcn,qn->cn", products, each.weights)
 
-    parts = [pair_tests(solution, pairs, by_block=True)] if len(pairs) else []
+    parts = [pair_tests(solution, pairs, by_block=by_block)] if len(pairs) else []
     parts += [score_tests(solution, scorer, blocks * count)] if count else []
-    found = [np.empty((2, blocks, 0))]
-    for tests in parts:
-        information = np.where(tests.exists[:, 0] & (tests.expected[:, 0, 0] > 0), tests.expected[:, 0, 0], np.nan)
-        found.append(np.reshape([tests.total[:, 0], information], (2, blocks, -1)))
-    score, information = np.concatenate(found, -1).reshape(2, -1)
-    return score, information
+    return ScoreTests.interleaved(parts, blocks)

@@ -103,6 +103,8 @@ def _units(responses: Responses, most: int) -> Matrix:
 def moment_test(solution: Solution, df: int) -> float:
     """The statistic, on `df` degrees of freedom; NaN if there are too few persons or clusters to scale it."""
     responses, layout, size = solution.responses, solution.table.layout, solution.table.size
+    if responses.nobs <= size + 3:  # the regression below would leave nothing
+        return np.nan
     if not isinstance(responses.grid, DenseGrid):
         responses = replace(responses, grid=DenseGrid(responses.grid.table()))
     count = len(responses.members) * layout.items * (layout.items + 3 + 2 * layout.covariates) // 2

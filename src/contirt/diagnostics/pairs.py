@@ -5,20 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
 
 from contirt.arrays import Array, Matrix, gram, spans
 from contirt.data.grid import DenseGrid, Grid, SparseGrid
-from contirt.diagnostics.score_tests import ScoreTests, score_tests
+from contirt.diagnostics.score_tests import ScoreTests, can_adjust, exact_passes, score_tests
 from contirt.diagnostics.slopes import Slopes
+from contirt.errors import ModelError
 from contirt.inference.solution import Solution
 
 _PAIR_VALUES = 2**21  # per span of persons
 # Past so many pairs × parameters the tests do not allow for the estimates, in which any one pair has little say.
 _MOST_DENSE, _MOST_SPARSE = 1e6, 2e7
+SHORT = 85  # items: in a longer test, the estimates absorb little of any one pair
 _COMMON = 0.2  # a pair with a smaller share of the persons has too few simulated ones to give its variance
+_MOST_CLUSTERED = 1e10  # pairs × persons × factors in a wide table, where clusters rule out matrix products
+
+# Two diagnostics need the tests over all blocks, which take a pass over the persons. Small ones live with their fit.
+_KEPT: WeakKeyDictionary[Solution, ScoreTests] = WeakKeyDictionary()
+_MOST_KEPT = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +51,10 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.first)
 
+    def of_matrix(self, matrix: Array) -> Array:
+        """Each pair's element of an (items, items) matrix."""
+        return matrix[self.first, self.second]
+
     @cached_property
     def _lookup(self) -> Array:
         table = np.zeros((self.items,) * 2, dtype=np.int32)
@@ -54,7 +66,7 @@ class Pairs:
         if isinstance(grid, SparseGrid):
             yield from self._sparse_scores(grid, values, weights)
             return
-        for span in spans(grid.shape[1], max(_PAIR_VALUES / 4 / max(len(self), 1), 32)):
+        for span in spans(grid.shape[1], max(_PAIR_VALUES / 4 / max(len(self), 1), min(32, 2**23 / max(len(self), 1)))):
             part, result, start = values[..., span], np.empty((len(self), span.stop - span.start)), 0
             for item in range(self.items - 1):
                 out = result[start : (start := start + self.items - 1 - item)]
@@ -74,6 +86,13 @@ class Pairs:
                 yield persons, sparse.csc_array((products.ravel(), pair.ravel(), starts), (len(self), len(persons)))
 
 
+def adjusts(solution: Solution, pairs: Pairs, blocks: int) -> bool:
+    """Whether the tests of these pairs, in each of so many blocks, allow for the estimates."""
+    most = _MOST_DENSE if isinstance(solution.responses.grid, DenseGrid) else _MOST_SPARSE
+    is_needed = len(pairs) * solution.table.size <= most * len(solution.table.blocks)
+    return is_needed and can_adjust(solution, blocks * len(pairs))
+
+
 def pair_tests(
     solution: Solution,
     pairs: Pairs,
@@ -85,11 +104,14 @@ def pair_tests(
 
     `watch` is shown each batch of the fitted persons, and their positions.
     """
+    if not by_block and watch is None and solution in _KEPT:
+        return _KEPT[solution]
     responses, blocks = solution.responses, len(solution.table.blocks) if by_block else 1
     needs_expected = by_block or not solution.table.family.has_variance.all()
     variance, overlap = np.zeros((2, blocks, len(pairs)))
 
-    def scorer(slopes: list[Slopes], persons: Array | None) -> Iterator[tuple[Array | slice, int, Matrix]]:
+    def parts(slopes: list[Slopes], persons: Array | None) -> Iterator[tuple[int, Array, Array]]:
+        """Each block, and at its points the responses' slopes and the persons' weights."""
         weights, grid = slopes[0].batch.weights, slopes[0].batch.grid
         if persons is not None and watch is not None:
             watch(slopes, persons)
@@ -99,16 +121,55 @@ def pair_tests(
                 # With precision P, a normal score has the variance P_jj P_kk + P_jk².
                 root = grid.per_person(np.sqrt(weights))
                 own, shared = sum(each.variances() for each in members) / unit**2 * root
-                seen = (own > 0) * root * grid.per_person(np.sqrt(sum(each.weights.sum(0) for each in members)))
-                variance[block] += (gram(grid.matrix(own)) + gram(grid.matrix(shared)))[pairs.first, pairs.second]
-                overlap[block] += gram(grid.matrix(seen))[pairs.first, pairs.second]
+                for part in own, shared:
+                    variance[block] += pairs.of_matrix(gram(grid.matrix(part)))
+                if adjust:
+                    seen = (own > 0) * root * grid.per_person(np.sqrt(sum(each.weights.sum(0) for each in members)))
+                    overlap[block] += pairs.of_matrix(gram(grid.matrix(seen)))
             values = np.concatenate([each.by_mean / unit for each in members])
-            for chosen, scores in pairs.scores(grid, values, np.concatenate([each.weights for each in members])):
+            yield block, values, np.concatenate([each.weights for each in members])
+
+    def scorer(slopes: list[Slopes], persons: Array | None) -> Iterator[tuple[Array | slice, int, Matrix]]:
+        for block, values, weights in parts(slopes, persons):
+            for chosen, scores in pairs.scores(slopes[0].batch.grid, values, weights):
                 yield chosen, block * len(pairs), scores
 
-    most = _MOST_DENSE if isinstance(responses.grid, DenseGrid) else _MOST_SPARSE
-    adjust = len(pairs) * solution.table.size <= most * len(solution.table.blocks)
-    tests = score_tests(solution, scorer, blocks * len(pairs), adjust=adjust)
-    simulated = adjust & (overlap.ravel() >= _COMMON * responses.nobs)
-    expected = np.where(simulated, tests.expected[:, 0, 0], variance.ravel() * tests.retained[:, 0])
-    return replace(tests, expected=expected[:, None, None])
+    adjust, is_dense = adjusts(solution, pairs, blocks), isinstance(responses.grid, DenseGrid)
+    if is_dense and not adjust and responses.persons.cluster is None and pairs.items > SHORT:
+        tests = _by_products(solution, pairs, blocks, parts)
+    else:
+        if is_dense and not adjust and len(pairs) * responses.nobs * solution.table.layout.factors > _MOST_CLUSTERED:
+            raise ModelError(
+                f"Testing {len(pairs):,} pairs of items on {responses.nobs:,} persons one by one would take too long. "
+                "Fit fewer items at a time, or a sample of the persons or clusters."
+            )
+        tests = score_tests(solution, scorer, blocks * len(pairs), adjust=adjust)
+    expected = variance.ravel() * tests.retained[:, 0]
+    if adjust:
+        expected = np.where(overlap.ravel() >= _COMMON * responses.nobs, tests.expected[:, 0, 0], expected)
+    tests = replace(tests, expected=expected[:, None, None])
+    if not by_block and len(pairs) <= _MOST_KEPT:
+        _KEPT[solution] = tests
+    return tests
+
+
+def _by_products(
+    solution: Solution,
+    pairs: Pairs,
+    blocks: int,
+    parts: Callable[[list[Slopes], Array | None], Iterator[tuple[int, Array, Array]]],
+) -> ScoreTests:
+    """Unadjusted tests of a long, dense test from products of items × persons matrices, with no score of a person.
+
+    A score is the product of two mean slopes, plus their posterior covariance. The variance leaves that out: in a long
+    test it is small, and it only centres the product.
+    """
+    total, squares = np.zeros((2, blocks, len(pairs)))
+    for found in exact_passes(solution, solution.responses)[1]:
+        for block, values, weights in parts(Slopes.of(found), found.batch.persons):
+            share = np.maximum(weights.sum(0), 1e-300)
+            mean = np.einsum("qjn,qn->jn", values, weights)
+            squares[block] += pairs.of_matrix(gram(mean**2 * (found.batch.weights / share)))
+            values *= np.sqrt(weights * found.batch.weights)[:, None]
+            total[block] += pairs.of_matrix(gram(values.swapaxes(0, 1).reshape(pairs.items, -1)))
+    return ScoreTests.unadjusted(total.reshape(-1, 1), squares.reshape(-1, 1, 1))

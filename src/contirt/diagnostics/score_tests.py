@@ -9,18 +9,21 @@ itself would understate that variance when tails are heavy.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.special import chdtrc
 
-from contirt.arrays import Array, Matrix, dense, diagonal, gram, outer
+from contirt.arrays import Array, Matrix, dense, diagonal, gram, outer, spans
 from contirt.data.grid import DenseGrid
 from contirt.data.responses import Responses
 from contirt.diagnostics.slopes import Slopes
 from contirt.diagnostics.twin import simulated_twin
+from contirt.errors import ModelError
 from contirt.inference.solution import Solution
+from contirt.likelihood.integration import Integration
 from contirt.likelihood.objective import Objective
 from contirt.likelihood.passes import Pass
 from contirt.likelihood.problem import Problem
@@ -33,6 +36,11 @@ Scorer = Callable[[list[Slopes], Array | None], Iterable[tuple[Array | slice, in
 
 ABSORBED = 1e-5  # a score with less of its variance left than this belongs to a parameter that is free already
 _SIMULATED, _SIMULATED_PER_PARAMETER = 10_000, 30
+_SIMULATED_FOR_OWN = 3000  # for a regression on a few scores
+MOST_REGRESSORS = 4000  # free parameters: the regression on them holds several square matrices
+_MOST_COEFFICIENTS, _MOST_PRODUCTS = 4e7, 3e11  # of that regression: about 1.5 GB, and half a minute
+_MOST_CLUSTER_TOTALS = 2e8
+_AT_POINTS, _NODES = 2**23, 40  # values in one array of a batch's slopes; about the most nodes for one factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +52,21 @@ class ScoreTests:
     observed: Array  # (tests, kinds, kinds): its variance in the data
     expected: Array  # and under the model, were the persons independent and equally weighted
     retained: Array  # (tests, kinds): the share of the score's variance that the estimated parameters leave
+
+    @classmethod
+    def unadjusted(cls, total: Array, observed: Array) -> ScoreTests:
+        """With β taken as zero, and no variance under the model."""
+        return cls(total, total, observed, np.broadcast_to(np.nan, observed.shape), 1.0 * (diagonal(observed) > 0))
+
+    @classmethod
+    def interleaved(cls, parts: list[ScoreTests], blocks: int) -> ScoreTests:
+        """Tests of one kind, of which each part lists one block after another, as one such list."""
+        if len(parts) < 2:
+            return parts[0] if parts else cls.unadjusted(np.empty((0, 1)), np.empty((0, 1, 1)))
+        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(
+            *(np.hstack([a.reshape(blocks, -1) for a in each]).reshape(-1, *each[0].shape[1:]) for each in fields)
+        )
 
     @property
     def exists(self) -> Array:
@@ -78,20 +101,51 @@ class ScoreTests:
         return (np.einsum("tk,tkm->tm", z, vectors) ** 2 * kept / np.where(kept, values, 1)).sum(1), kept.sum(1)
 
 
+def can_adjust(solution: Solution, tests: int) -> bool:
+    """Whether there is the memory and time to regress so many scores, over all blocks, on every estimated one."""
+    table, grid = solution.table, solution.responses.grid
+    at_once = 1 if table.is_mixture else len(table.blocks)  # a person has the scores of one group only
+    used = table.size if table.is_mixture else int((table.free.cells >= 0).sum(1).max())
+    filled = min(grid.width / grid.shape[0] * 10, 1)  # a sparse product takes longer for each term
+    products = _twin_size(table.size) * used * (used / 2 + tests / at_once) * filled**2
+    return table.size <= MOST_REGRESSORS and tests * table.size <= _MOST_COEFFICIENTS and products <= _MOST_PRODUCTS
+
+
+def _twin_size(parameters: int) -> int:
+    return max(_SIMULATED, _SIMULATED_PER_PARAMETER * parameters)
+
+
 def score_tests(solution: Solution, scorer: Scorer, tests: int, kinds: int = 1, *, adjust: bool = True) -> ScoreTests:
     """The tests of the scores that `scorer` gives, kind by kind. Without `adjust`, β is taken as zero."""
-    data = _gather(solution, solution.responses, scorer, _Sums(tests, kinds, solution.table.size * adjust))
+    data = _gather(solution, scorer, _Sums(tests, kinds, solution.table.size * adjust))
     plain, seen = data.total.reshape(kinds, tests).T, diagonal(data.squares) > 0
     if not adjust:
-        return ScoreTests(plain, plain, data.squares, np.full(data.squares.shape, np.nan), 1.0 * seen)
-    twin = simulated_twin(solution, max(_SIMULATED, _SIMULATED_PER_PARAMETER * data.size))
-    model = _gather(solution, twin, scorer, _Sums(tests, kinds, data.size))
+        return ScoreTests.unadjusted(plain, data.squares)
+    model = _gather(solution, scorer, _Sums(tests, kinds, data.size), _twin_size(data.size))
     beta = regress(model.cross, model.products, solution.held[: data.size])
     left = model.variance(beta)
-    whole = diagonal(model.squares)
-    retained = seen * np.divide(diagonal(left), whole, out=np.ones(whole.shape), where=whole > 0)
     total = (data.total - beta @ data.gradient).reshape(kinds, tests).T
-    return ScoreTests(plain, total, data.variance(beta), left, retained)
+    return ScoreTests(plain, total, data.variance(beta), left, seen * _share(left, model.squares))
+
+
+def local_tests(solution: Solution, scorer: Scorer, tests: int, kinds: int, tested: int) -> ScoreTests:
+    """For large models: each test's first `tested` kinds of score, regressed on its other kinds alone.
+
+    Those stand for the few parameters that have most say in the test. Leaving out the rest can only overstate the
+    variance, and the cost grows with the number of responses, not with the square of the number of parameters.
+    """
+    data, model = (_gather(solution, scorer, _Sums(tests, kinds, 0), size) for size in (0, _SIMULATED_FOR_OWN))
+    new, old = slice(tested), slice(tested, None)
+    beta = model.squares[:, new, old] @ np.linalg.pinv(model.squares[:, old, old], 1e-10, hermitian=True)
+    contrast = np.concatenate([np.broadcast_to(np.eye(tested), (tests, tested, tested)), -beta], -1)
+    plain, seen = data.total.reshape(kinds, tests).T, diagonal(data.squares)[:, new] > 0
+    observed, left = (contrast @ sums.squares @ contrast.mT for sums in (data, model))
+    total = np.einsum("tkm,tm->tk", contrast, plain)
+    return ScoreTests(plain[:, new], total, observed, left, seen * _share(left, model.squares[:, new, new]))
+
+
+def _share(left: Array, whole: Array) -> Array:
+    return np.divide(diagonal(left), diagonal(whole), out=np.ones(left.shape[:-1]), where=diagonal(whole) > 0)
 
 
 def regress(cross: Array, information: Array, fixed: Array) -> Array:
@@ -99,8 +153,13 @@ def regress(cross: Array, information: Array, fixed: Array) -> Array:
     beta, kept = np.zeros(cross.shape), np.flatnonzero(~fixed & (np.diag(information) > 0))
     if len(kept):
         sd = np.sqrt(np.diag(information)[kept])
-        correlation = information[np.ix_(kept, kept)] / outer(sd) + 1e-10 * np.eye(len(kept))
-        beta[:, kept] = linalg.cho_solve(linalg.cho_factor(correlation), (cross[:, kept] / sd).T).T / sd
+        correlation = information[np.ix_(kept, kept)]
+        correlation /= sd
+        correlation /= sd[:, None]
+        diagonal(correlation)[:] += 1e-10
+        root = linalg.cho_factor(correlation.T, overwrite_a=True)
+        for span in spans(len(cross), 2**22 / len(kept)):
+            beta[span, kept] = linalg.cho_solve(root, (cross[span, kept] / sd).T, check_finite=False).T / sd
     return beta
 
 
@@ -117,8 +176,10 @@ class _Sums:
         """Add those of some independent units, which are the columns. `old` has the rows that are `used`."""
         count = new.shape[0] // self.kinds
         parts = [new] if self.kinds == 1 else [new[k * count : (k + 1) * count] for k in range(self.kinds)]
-        for k, m in np.ndindex(self.kinds, self.kinds):
-            self.squares[start : start + count, k, m] += _row_products(parts[k], parts[m])
+        for k, m in combinations_with_replacement(range(self.kinds), 2):
+            squares = self.squares[start : start + count]
+            squares[:, k, m] += _row_products(parts[k], parts[m])
+            squares[:, m, k] = squares[:, k, m]
         if old is not None:
             self.cross[start : start + new.shape[0], used] += dense(new @ old.T)
 
@@ -138,13 +199,32 @@ def _row_products(left: Matrix, right: Matrix) -> Array:
 
 
 def exact_passes(solution: Solution, responses: Responses) -> tuple[Objective, Iterator[Pass]]:
-    """These persons at the estimates, by the default integration: a coarse rule, such as Laplace's, biases scores."""
-    problem = Problem.of(responses, solution.table, like=solution.problem)
-    return problem.objective, problem.passes(solution.x, solution.sites if responses is solution.responses else None)
+    """These persons at the estimates, with each response's own slopes, and without the bias of a coarse rule."""
+    problem = replace(Problem.of(responses, solution.table, like=solution.problem), integration=Integration())
+    is_same = responses is solution.responses and problem.method == solution.problem.method
+    objective, sites = problem.objective, solution.sites if is_same else None
+
+    def passes() -> Iterator[Pass]:
+        for batch in problem.batches.of_persons():
+            points = max(2 * objective.factors, _NODES * bool(batch.terms))
+            parts = list(spans(batch.count, max(_AT_POINTS / points / batch.grid.width, 32)))
+            if len(parts) == 1:
+                yield from objective.passes(solution.x, [batch], sites)
+            else:  # the sites are those of whole batches
+                yield from objective.passes(solution.x, map(batch.take, parts))
+
+    return objective, passes()
 
 
-def _gather(solution: Solution, responses: Responses, scorer: Scorer, sums: _Sums) -> _Sums:
-    """One pass over the fitted persons, or over simulated ones, whose weights count persons."""
+def _gather(solution: Solution, scorer: Scorer, sums: _Sums, simulated: int = 0) -> _Sums:
+    """One pass over the fitted persons, or over about so many `simulated` ones."""
+    for responses in simulated_twin(solution, simulated) if simulated else [solution.responses]:
+        _add(solution, responses, scorer, sums)
+    return sums
+
+
+def _add(solution: Solution, responses: Responses, scorer: Scorer, sums: _Sums) -> None:
+    """The weights of simulated persons count persons."""
     is_data, (objective, passes) = responses is solution.responses, exact_passes(solution, responses)
     clusters = None if responses.persons.cluster is None else _Clusters(responses, sums)
     for found in passes:
@@ -175,7 +255,6 @@ def _gather(solution: Solution, responses: Responses, scorer: Scorer, sums: _Sum
         old = totals[rows_of_new:] if sums.size else None
         sums.add_products(0, totals[:rows_of_new], old)
         sums.products += 0.0 if old is None else gram(old)
-    return sums
 
 
 class _Clusters:
@@ -184,6 +263,11 @@ class _Clusters:
     def __init__(self, responses: Responses, sums: _Sums) -> None:
         self.members = sparse.csr_array(responses.persons.cluster_sums())
         shape = len(sums.total) + sums.size, self.members.shape[1]
+        if isinstance(responses.grid, DenseGrid) and shape[0] * shape[1] > _MOST_CLUSTER_TOTALS:
+            raise ModelError(
+                f"{sums.tests:,} tests in {shape[1]:,} clusters need {shape[0] * shape[1] * 8e-9:.1f} GB for the "
+                "totals of their scores. Fit fewer items at a time, or a sample of the clusters."
+            )
         self.sums = np.zeros(shape, order="F") if isinstance(responses.grid, DenseGrid) else sparse.csr_array(shape)
 
     def add(self, persons: Array, start: int, scores: Matrix) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from contirt.arrays import private_stream
+from contirt.arrays import private_stream, spans
 from contirt.data.grid import DenseGrid
 from contirt.data.responses import Responses
 from contirt.inference.solution import Solution
@@ -15,10 +16,11 @@ from contirt.scoring.simulation import simulate_like
 
 _PER_ITEM = 300  # simulated responses, at least, to each item in each group
 _MOST_COPIES = 20  # of a person, for the sake of a rare item
+_PIECE = 2**20  # responses
 
 
-def simulated_twin(solution: Solution, size: int) -> Responses:
-    """At least about `size` persons with the same groups, covariates and gaps. The seed is fixed.
+def simulated_twin(solution: Solution, size: int) -> Iterator[Responses]:
+    """At least about `size` persons with the same groups, covariates and gaps, a piece at a time. The seed is fixed.
 
     Their weights sum to the number of fitted persons, so weighted sums estimate those of the data.
     """
@@ -33,14 +35,15 @@ def simulated_twin(solution: Solution, size: int) -> Responses:
             np.maximum.at(rates, np.arange(len(rates))[members][found.person], need[found.item])
     chosen = np.repeat(np.arange(len(rates)), (rates + rng.random(len(rates))).astype(int))
     weights = persons.row_weights()[chosen] / rates[chosen]
-    copies = responses.take(chosen)
-    copies = replace(
-        copies, persons=replace(copies.persons, weights=weights * responses.nobs / weights.sum(), cluster=None)
-    )
-    # Responses are drawn in one order, so that a wide and a long table of the same data have the same twin.
-    listed = copies.grid.entries(~np.isnan(copies.grid.values))
-    listed = replace(listed, item=listed.item[np.lexsort((listed.item, listed.person))])
-    twin = simulate_like(ScoringModel.of(solution), replace(copies, grid=listed), rng)
-    if isinstance(responses.grid, DenseGrid):
-        twin = replace(twin, grid=DenseGrid(twin.grid.table()))
-    return replace(twin, coding=twin.coding.for_draws())
+    weights = weights * responses.nobs / weights.sum()
+    model, pieces = ScoringModel.of(solution), -(-int(responses.grid.person_counts[chosen].sum()) // _PIECE)
+    for span in spans(len(chosen), -(-len(chosen) // pieces)):
+        copies = responses.take(chosen[span])
+        # Responses are drawn in one order, so that a wide and a long table of the same data have the same twin.
+        listed = copies.grid.entries(~np.isnan(copies.grid.values))
+        listed = replace(listed, item=listed.item[np.lexsort((listed.item, listed.person))])
+        copies = replace(copies, grid=listed, persons=replace(copies.persons, weights=weights[span], cluster=None))
+        twin = simulate_like(model, copies, rng)
+        if isinstance(responses.grid, DenseGrid):
+            twin = replace(twin, grid=DenseGrid(twin.grid.table()))
+        yield replace(twin, coding=twin.coding.for_draws())

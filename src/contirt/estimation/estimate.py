@@ -14,13 +14,22 @@ from contirt.estimation import multistart, semopy_engine
 from contirt.estimation.checks import check_model, check_sizes
 from contirt.estimation.optimiser import maximise, newton
 from contirt.estimation.starts import item_moments, start_values, variance_floor
-from contirt.estimation.verdict import DOUBTFUL, least_information, refuse_unidentified, refuse_unidentified_syntax
+from contirt.estimation.verdict import (
+    DOUBTFUL,
+    least_information,
+    refuse_unidentified,
+    refuse_unidentified_syntax,
+    steep_items,
+)
 from contirt.inference.solution import Solution
+from contirt.likelihood.integration import Integration
 from contirt.likelihood.problem import Problem
 from contirt.model.parameters import Parameters
 from contirt.model.scale import project
 from contirt.model.spec import TOLERANCE, Spec
 from contirt.model.table import ParameterTable, build_table
+
+_STEEP = 3.0  # logits per standard deviation of θ
 
 
 @np.errstate(all="ignore")  # a search tries points that overflow; what it ends on is judged below
@@ -39,6 +48,9 @@ def estimate(responses: Responses, spec: Spec, *, near: Solution | None = None, 
         solution = _via_centred_covariates(responses, spec, table, n_jobs)
     else:
         solution = _solve(responses, spec, table, near, n_jobs)
+    if _is_too_steep(solution):
+        nodes = 21 if table.layout.factors == 2 else 2048
+        solution = replace(estimate(responses, replace(spec, quadrature_points=nodes), n_jobs=n_jobs), spec=spec)
     if not solution.table.is_mixture and least_information(solution) < DOUBTFUL:
         if solution.converged:
             polished = newton(solution.problem.objective, solution.x, solution.floor, TOLERANCE**2, solution.sites)
@@ -47,6 +59,13 @@ def estimate(responses: Responses, spec: Spec, *, near: Solution | None = None, 
         solution = replace(solution, converged=solution.converged and least_information(solution) > 0)
     refuse_unidentified_syntax(solution)
     return solution
+
+
+def _is_too_steep(solution: Solution) -> bool:
+    """Whether a site for each right/wrong response has inflated slopes that quadrature can get right."""
+    problem = solution.problem
+    is_propagated = problem.method == Integration(propagates=True).method(1)
+    return is_propagated and not problem.table.layout.correlated and bool(steep_items(solution, _STEEP))
 
 
 def _solve(

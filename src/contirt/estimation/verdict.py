@@ -7,6 +7,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from contirt.arrays import Array, diagonal, outer
+from contirt.data.items import two_valued
 from contirt.errors import ContirtWarning, ConvergenceWarning, HeywoodWarning, ModelError, listed, shown
 from contirt.inference.factorisation import Factorisation
 from contirt.inference.solution import Solution
@@ -27,7 +28,7 @@ def least_information(solution: Solution) -> float:
 
 def refuse_unidentified(solution: Solution) -> None:
     """Raise a `ModelError` that names the parameters along which the likelihood is flat, if there are any."""
-    if not np.isfinite(solution.information).all() or _improper(solution) or _steps(solution):
+    if not np.isfinite(solution.information).all() or _improper(solution) or steep_items(solution):
         return
     kept, information = np.flatnonzero(~solution.held), solution.free_information
     sizes = outer(np.sqrt(abs(diagonal(information)) + 1e-12))
@@ -52,6 +53,12 @@ def refuse_unidentified_syntax(solution: Solution) -> None:
 
 def _unidentified(solution: Solution, positions: Array) -> ModelError:
     names = describe(solution.table, positions)
+    if items := two_valued(solution.responses):
+        return ModelError(
+            f"The model is not identified: the rounded responses to {listed(items)} take only two values, so the data "
+            f"cannot determine {listed(names)}. Code those items 0 and 1 and list them in binary=, or pass "
+            "rounding=False."
+        )
     return ModelError(
         f"The model is not identified: the data cannot determine {listed(names)}. Fix or share some of them, give "
         "each factor three items that people answer together, or simplify the model."
@@ -75,13 +82,13 @@ def _improper(solution: Solution) -> list[str]:
     return found
 
 
-def _steps(solution: Solution) -> list[Hashable]:
-    """The items without a residual variance whose curves have become steps."""
+def steep_items(solution: Solution, slope: float = _STEP_SLOPE) -> list[Hashable]:
+    """The items without a residual variance whose curves are steeper than this, and by default have become steps."""
     unobserved, parameters = ~solution.table.family.has_variance, solution.parameters
     if not unobserved.any():
         return []
     reach = parameters.loadings @ parameters.total_effects()
-    steep = (((reach @ parameters.disturbance) * reach).sum(-1) > _STEP_SLOPE**2).any(0)
+    steep = (((reach @ parameters.disturbance) * reach).sum(-1) > slope**2).any(0)
     return [solution.table.items[item] for item in np.flatnonzero(steep & unobserved)]
 
 
@@ -113,7 +120,7 @@ def cautions(solution: Solution) -> list[ContirtWarning]:
                 )
     for subject in _improper(solution):
         found.append(HeywoodWarning(f"In the estimates {subject} are perfectly correlated. Merge them, or drop one."))
-    if steps := _steps(solution):
+    if steps := steep_items(solution):
         found.append(
             HeywoodWarning(
                 f"θ predicts the binary items {listed(steps)} almost without error, so their slopes, or the variance "

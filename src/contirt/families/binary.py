@@ -22,6 +22,7 @@ class Passes(Terms):
     """`data` holds -1 for a right answer and 1 for a wrong one."""
 
     has_residual = False
+    tail_allowance = 3.0
 
     def chance(self, eta: Array, shape: Array, var: Array | None = None) -> Chance:
         return logistic_chance([-eta], self.data[0], var)

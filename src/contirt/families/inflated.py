@@ -38,6 +38,7 @@ class Gates(Terms):
     """The grid's values are the sides."""
 
     has_residual = False
+    tail_allowance = 3.0
 
     def chance(self, eta: Array, shape: Array, var: Array | None = None) -> Chance:
         return _passage(self.grid.values, self.grid.per_item(shape[1:]), eta, var)

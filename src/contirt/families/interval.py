@@ -31,9 +31,6 @@ class Intervals(Terms):
     def sharpness(self, shape: Array) -> Array:
         return 1 / shape[0]
 
-    def cuts(self, shape: Array) -> list[Array]:
-        return list(self.data)
-
 
 class Tails(Intervals):
     """Intervals that are open at one end, for half the work. `data` holds the cut, and -1 if it is the lower end."""
@@ -41,9 +38,6 @@ class Tails(Intervals):
     def chance(self, eta: Array, shape: Array, var: Array | None = None) -> Chance:
         psi = self.grid.per_item(shape[0])
         return NormalChance([self.data[0] - eta], self.data[1], psi if var is None else psi + var, _BY_PSI)
-
-    def cuts(self, shape: Array) -> list[Array]:
-        return [self.data[0]]
 
 
 def interval_position(low: Array, high: Array, mean: Array, var: Array) -> Position:
@@ -203,7 +197,8 @@ class Rounded(Normal):
     def on_bounds(self, given: Given) -> tuple[Array, Array]:
         scale, sd = self._coded.at(given.item), np.sqrt(given.psi)
         low, high = ndtr((scale.cut(1) - given.eta) / sd), ndtr((given.eta - scale.cut(scale.last)) / sd)
-        return low * (scale.value(0) < scale.step / 4), high * (scale.value(scale.last) > 1 - scale.step / 4)
+        margin = expit(-self.coding.limit[given.item]) + SAME
+        return low * (scale.value(0) <= margin), high * (scale.value(scale.last) >= 1 - margin)
 
     def information(self, given: Given) -> Array:
         return sum((atom.chance * atom.score**2 for atom in self.atoms(given)), np.zeros(()))

@@ -26,6 +26,8 @@ class Terms(ABC):
 
     has_residual: ClassVar[bool] = True  # whether its η includes the part of a residual that items share
 
+    tail_allowance: ClassVar[float] = 0.0  # in bends: a logistic curve needs closer nodes than its bend says
+
     @abstractmethod
     def chance(self, eta: Array, shape: Array, var: Array | None = None) -> Chance:
         """At (..., responses) values of η, or over normal ones with this variance.
@@ -36,10 +38,6 @@ class Terms(ABC):
     @abstractmethod
     def sharpness(self, shape: Array) -> Array:
         """For each item, about the greatest bend that a term can have."""
-
-    def cuts(self, shape: Array) -> list[Array]:
-        """Values of η at which each term turns sharply, if it does."""
-        return [np.zeros(len(self.grid.values))]
 
     def take(self, persons: Array | slice) -> Self:
         """Those of these persons."""

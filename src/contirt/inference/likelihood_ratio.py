@@ -65,7 +65,11 @@ def _scaling_of_release(restricted: Solution, general: Solution, df: int) -> flo
         embedded.view(name)[:, : shape[0]] = restricted.parameters.view(name)
     if not table.holds(embedded) or restricted.held.sum() != general.held.sum():
         return np.nan
-    restricted_sites = restricted.sites if restricted.problem.batches is general.problem.batches else None
+    restricted_sites = (
+        restricted.sites
+        if (restricted.problem.batches, restricted.problem.method) == (general.problem.batches, general.problem.method)
+        else None
+    )
     x, among = table.average(embedded), np.ix_(kept, kept)
     inverse = Factorisation(general.problem.objective.information(x, restricted_sites)[among]).inverse()
     trace = np.vdot(inverse, score_products(general.problem, x, restricted_sites)[among]) + general.held.sum()

@@ -87,6 +87,18 @@ class Batch:
             None if self.class_design is None else self.class_design[:, persons],
         )
 
+    @cached_property
+    def _subsets(self) -> dict[bytes, Batch]:
+        return {}
+
+    def with_terms_of(self, items: bytes) -> Batch:
+        """With only the terms of the items whose flags these are. It is kept, and so are its tables."""
+        if items not in self._subsets:
+            chosen = [terms.grid.per_item(np.frombuffer(items, dtype=bool)) for terms in self.terms]
+            kept = tuple(terms.pick(own) for terms, own in zip(self.terms, chosen, strict=True) if own.any())
+            self._subsets[items] = replace(self, terms=kept)
+        return self._subsets[items]
+
     def parts(self, spans: Sequence[slice]) -> list[Batch]:
         """The same likelihood in several batches."""
         return [replace(self.take(span), tilt=None if span.start else self.tilt) for span in spans]

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -24,13 +25,13 @@ Sites = tuple[Array, ...]  # what an iterative posterior can start from the next
 class Local:
     """Derivatives of one factor of each response's likelihood, lined up with the values of the batch's grid.
 
-    They are by the posterior MEAN and VAR of the response's η, and by the rows of the item's shape.
+    They are by the posterior MEAN and VAR of the response's η, and by the rows of the item's shape. One by
+    ("coefs", row) adds to what those give for that coefficient.
     """
 
     loadings: Array  # (factors, items), of that η
     first: dict[Hashable, Array]
     second: dict[tuple[Hashable, Hashable], Array] = field(default_factory=dict)  # by anything, then MEAN or VAR
-    by_factor: Array | None = None  # (factors, ...): the slope's covariance with θ, if VAR does not give it
 
 
 class ThetaPosterior:
@@ -61,6 +62,14 @@ class ThetaPosterior:
     def term_information(self, weights: Array) -> Array:
         """(kinds, kinds, items): minus the terms' weighted second derivatives, with the posterior held."""
         raise NotImplementedError
+
+    def take(self, persons: Array) -> ThetaPosterior:
+        """That of these persons, if it has `sites`."""
+        raise NotImplementedError
+
+    def further_variance(self, selection: Any, weights: Array) -> Array | float:
+        """The weighted sum of whatever the score's posterior variance has beyond its changes along `moves`."""
+        return 0.0
 
     def locals(self, second: bool = False) -> list[Local]:
         """Those of the normal logits, if there are any, and of the terms."""

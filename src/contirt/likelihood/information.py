@@ -28,7 +28,10 @@ def information(posterior: ThetaPosterior, weights: Array, selection: Selection)
 def _score_variance(posterior: ThetaPosterior, weights: Array, selection: Selection) -> Array:
     if isinstance(posterior, NodePosterior):
         return posterior.score_variance(selection, weights)
-    variance, roots = np.zeros((selection.count,) * 2), np.sqrt(weights)
+    variance, roots = (
+        np.zeros((selection.count,) * 2) + posterior.further_variance(selection, weights),
+        np.sqrt(weights),
+    )
     changes = (scale_persons(change, roots) for change in score_changes(posterior, selection))
     for change in changes:
         # A sparse product spends its time on the pattern, which all share, so one complex product serves two.

@@ -68,9 +68,8 @@ class NodePosterior(ThetaPosterior):
         for kind, each in enumerate(self._each()):
             means, with_theta = self._means(*each)
             first = {name: batch.spread(kind, values) for name, values in means.items()}
-            result.append(
-                Local(self.component.loadings_of(batch.terms[kind]), first, {}, batch.spread(kind, with_theta))
-            )
+            first |= {("coefs", factor): values for factor, values in enumerate(batch.spread(kind, with_theta))}
+            result.append(Local(self.component.loadings_of(batch.terms[kind]), first))
         return result
 
     def term_sums(self, weights: Array, curvature: bool) -> Array:

@@ -93,7 +93,7 @@ class Pass:
         """The same in parts whose posteriors give each person's score and information."""
         for persons, posteriors in in_detail(self.posteriors):
             log_prior = self.log_prior
-            if log_prior is not None and log_prior.shape[1] > 1:
+            if persons is not None and log_prior is not None and log_prior.shape[1] > 1:
                 log_prior = log_prior[:, persons]
             yield replace(self, posteriors=posteriors, log_prior=log_prior)
 

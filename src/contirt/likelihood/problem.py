@@ -29,10 +29,10 @@ class Problem:
         cls, responses: Responses, table: ParameterTable, nodes: int | None = None, like: Problem | None = None
     ) -> Problem:
         """If `like` has the same responses, they are not read again. `nodes` is that of `Integration`."""
-        reduction = Reduction.of(table, table.family)
+        reduction, integration = Reduction.of(table, table.family), Integration.of(table.acts, table.family, nodes)
         if like is not None and like.responses is responses and like.batches.reduction == reduction:
-            return cls(table, like.batches, Integration(nodes))
-        return cls(table, Batches(responses, reduction), Integration(nodes))
+            return cls(table, like.batches, integration)
+        return cls(table, Batches(responses, reduction), integration)
 
     @property
     def responses(self) -> Responses:

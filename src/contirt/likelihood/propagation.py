@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from contirt.arrays import Array, apply, dot, invert
+from contirt.arrays import Array, Matrix, apply, dot, invert
 from contirt.families.chances import MEAN, VAR
 from contirt.likelihood.batch import Batch
 from contirt.likelihood.component import Component
@@ -164,34 +164,17 @@ class PropagatedPosterior(ThetaPosterior):
                     result[size + row, size + other] -= grid.by_item(second[row, other] * own)
         return result
 
+    def take(self, persons: Array) -> ThetaPosterior:
+        slots = [terms.grid.slots(persons)[0] for terms in self.batch.terms]
+        start = tuple(site[:, slot] for site, slot in zip(self.sites, slots, strict=True))
+        return propagate(self.component, self.batch.take(persons), start)
+
     def moves(self) -> Iterator[Move]:
-        """The terms are not normal, so they make the posterior easier or harder to move than a normal one."""
-        k, count, (row, column) = self.component.factors, self.batch.count, np.tril_indices(self.component.factors)
-        half, size = np.where(row == column, 0.5, 1.0), k + len(row)
-        stiffness = np.zeros((count, size, size))
-        p = self.precision.transpose(2, 0, 1)
-        stiffness[:, :k, :k] = p
-        stiffness[:, k:, k:] = p[:, row[:, None], row] * p[:, column[:, None], column]
-        stiffness[:, k:, k:] += p[:, row[:, None], column] * p[:, column[:, None], row]
-        stiffness[:, k:, k:] *= half[:, None] * half
+        excesses = []
         for kind, each in enumerate(self.tilted):
-            of_mean, of_var = each.loadings, 2 * half[:, None] * each.loadings[row] * each.loadings[column]
-            for (rows, left), (columns, right), values in (
-                ((slice(k), of_mean), (slice(k), of_mean), each.second[MEAN, MEAN] + each.precision),
-                ((slice(k, None), of_var), (slice(k), of_mean), each.second[VAR, MEAN]),
-                ((slice(k, None), of_var), (slice(k, None), of_var), each.second[VAR, VAR]),
-            ):
-                products = (left[:, None] * right).reshape(-1, left.shape[1])
-                stiffness[:, rows, columns] -= (self._matrix(kind, values).T @ products.T).reshape(count, len(left), -1)
-        try:
-            axes = np.linalg.inv(np.linalg.cholesky(stiffness))  # only the lower triangle is read
-        except np.linalg.LinAlgError:  # the sites have not settled
-            yield from super().moves()
-            return
-        pair = np.empty((k, k), dtype=int)
-        pair[row, column] = pair[column, row] = np.arange(k, size)
-        for place, axis in enumerate(axes.transpose(1, 2, 0)):
-            yield np.ascontiguousarray(axis[:k]), axis[pair] if place >= k else None
+            excess = each.second[MEAN, MEAN] + each.precision, each.second[VAR, MEAN], each.second[VAR, VAR]
+            excesses.append((each.loadings, [self._matrix(kind, values) for values in excess]))
+        return stiffened_moves(self, self.precision, excesses)
 
     def term_slopes(self, theta: Array) -> Iterator[tuple[Array, Array, Array, Array | None]]:
         for each in self.tilted:
@@ -200,6 +183,38 @@ class PropagatedPosterior(ThetaPosterior):
             by_psi = chance.first(0) + chance.second(0, MEAN) / each.kept * gaps if 0 in chance.own else 0 * gaps
             third = 2 * (chance.second(VAR, MEAN) + chance.slope * chance.bend)
             yield chance.slope - each.precision * gaps, by_psi, each.precision + 0 * gaps, third / each.kept**2
+
+
+def stiffened_moves(
+    posterior: ThetaPosterior, precision: Array, excesses: list[tuple[Array, list[Matrix]]]
+) -> Iterator[Move]:
+    """`moves` under terms that, not being normal, make the posterior easier or harder to move than a normal one.
+
+    Each of `excesses` has the (factors, sites) loadings of some sites, and as (sites, persons) what their terms' second
+    derivatives have beyond theirs: by η's mean twice, by its variance and mean, and by its variance twice.
+    """
+    (k, count), p = posterior.mean.shape, precision.transpose(2, 0, 1)
+    row, column = np.tril_indices(k)
+    half, size = np.where(row == column, 0.5, 1.0), k + len(row)
+    stiffness = np.zeros((count, size, size))
+    stiffness[:, :k, :k] = p
+    stiffness[:, k:, k:] = p[:, row[:, None], row] * p[:, column[:, None], column]
+    stiffness[:, k:, k:] += p[:, row[:, None], column] * p[:, column[:, None], row]
+    stiffness[:, k:, k:] *= half[:, None] * half
+    for loadings, excess in excesses:
+        mean, var = (slice(k), loadings), (slice(k, None), 2 * half[:, None] * loadings[row] * loadings[column])
+        for (rows, left), (columns, right), values in zip((mean, var, var), (mean, mean, var), excess, strict=True):
+            products = (left[:, None] * right).reshape(-1, left.shape[1])
+            stiffness[:, rows, columns] -= (values.T @ products.T).reshape(count, len(left), -1)
+    try:
+        axes = np.linalg.inv(np.linalg.cholesky(stiffness))  # only the lower triangle is read
+    except np.linalg.LinAlgError:  # the sites have not settled
+        yield from ThetaPosterior.moves(posterior)
+        return
+    pair = np.empty((k, k), dtype=int)
+    pair[row, column] = pair[column, row] = np.arange(k, size)
+    for place, axis in enumerate(axes.transpose(1, 2, 0)):
+        yield np.ascontiguousarray(axis[:k]), axis[pair] if place >= k else None
 
 
 def propagate(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import ndtri, roots_hermitenorm, roots_legendre
+from scipy.special import ndtri, roots_hermitenorm
 
 from contirt.arrays import Array, apply, cholesky, dot, invert, spans
 from contirt.families.chances import Chance
@@ -17,12 +17,7 @@ from contirt.likelihood.gaussian import NormalPosterior, ThetaPosterior
 from contirt.likelihood.nodes import AtNodes, NodePosterior
 
 _NODE_VALUES = 2**20  # per batch
-# The ends of the panels of the rule for sharp posteriors, in widths of the posterior and of an item's curve.
-_AROUND_MODE = np.array([-7.0, -4.5, -2.5, -1.0, 1.0, 2.5, 4.5, 7.0])
-_AROUND_EDGE = np.array([-6.0, -3.0, -1.5, 0.0, 1.5, 3.0, 6.0])
-_EDGES = 3
 _ROTATIONS = 101
-_PANELS = 2 * len(_AROUND_MODE) + _EDGES * len(_AROUND_EDGE)
 
 
 @dataclass(frozen=True)
@@ -34,9 +29,7 @@ class Ladder:
 
 
 def ladder(factors: int) -> Ladder:
-    """Counts are per factor for one or two factors, and in all beyond that."""
-    if factors == 1:
-        return Ladder((6, 11, 21, 41, 81, 4 * _PANELS, 8 * _PANELS, 16 * _PANELS), 2e-6)
+    """Counts are per factor for two factors, and in all beyond that."""
     return Ladder((5, 9, 17, 33, 65, 129), 1e-4) if factors == 2 else Ladder((256, 1024, 4096), 1e-2)
 
 
@@ -135,14 +128,10 @@ def adaptive_posterior(component: Component, batch: Batch, count: int, *, moving
     root = cholesky(cov)
     if len(mode) > 2:
         root = np.einsum("kln,nlm->kmn", root, _turns(integrand))
-    if len(mode) == 1 and count >= 4 * _PANELS:
-        theta, log_weights = _panel_rule(integrand, mode[0], root[0, 0], count // _PANELS)
-    else:
-        unit, log_weights = rule(len(mode), count)
-        theta = mode + np.tensordot(unit, root, (0, 1))
-        log_weights = (log_weights + 0.5 * (unit**2).sum(0))[:, None]
+    unit, log_weights = rule(len(mode), count)
+    theta = mode + np.tensordot(unit, root, (0, 1))
     log_density, chances = integrand.at(theta)
-    log_density += log_weights
+    log_density += (log_weights + 0.5 * (unit**2).sum(0))[:, None]
     peak = log_density.max(0)
     weights = np.exp(log_density - peak)
     total = weights.sum(0)
@@ -195,32 +184,6 @@ def _turns(integrand: Integrand) -> Array:
 @lru_cache(maxsize=8)
 def _rotations(factors: int) -> Array:
     return np.linalg.qr(np.random.default_rng(0).standard_normal((_ROTATIONS, factors, factors)))[0]
-
-
-def _panel_rule(integrand: Integrand, mode: Array, sd: Array, count: int) -> tuple[Array, Array]:
-    """Gauss-Legendre panels for one factor, with log-weights on the scale of `sd` times a standard normal.
-
-    A censored response to a very reliable item cuts the posterior off at an edge, which no number of Hermite nodes
-    resolves. So panels are laid around the mode, and around each person's sharpest edges.
-    """
-    found = []
-    for terms, slopes, offset in integrand.lines:
-        scale = terms.grid.per_item(np.sqrt(terms.sharpness(integrand.shape)))
-        found += [[terms.grid.person, slopes[0] * scale, (offset - cut) * scale] for cut in terms.cuts(integrand.shape)]
-    person, slope, offset = np.hstack(found)
-    order, everyone = np.lexsort((-abs(slope), person)), np.arange(len(mode))
-    first, end = (np.searchsorted(person[order], everyone, side) for side in ("left", "right"))
-    sharpest = order[np.maximum(np.minimum(first[:, None] + np.arange(_EDGES), end[:, None] - 1), 0)][..., None]
-    edges = ((_AROUND_EDGE - offset[sharpest]) / np.where(slope == 0, 1.0, slope)[sharpest]).reshape(len(mode), -1)
-    # The posterior falls away from its mode at least as fast as its normal part does.
-    wide = np.outer(integrand.precision[0, 0] ** -0.5, _AROUND_MODE)
-    ends = np.column_stack([wide, np.outer(sd, _AROUND_MODE), np.zeros(len(mode)), edges - mode[:, None]])
-    ends = np.sort(np.clip(ends, wide[:, :1], wide[:, -1:]), 1)
-    unit, weights = roots_legendre(count)
-    half = np.diff(ends)[..., None] / 2
-    theta = (ends[:, :-1, None] + half * (1 + unit)).reshape(len(mode), -1) + mode[:, None]
-    weights = (half * weights).reshape(len(mode), -1) / (sd[:, None] * np.sqrt(2 * np.pi))
-    return theta.T[:, None], np.log(weights.T + 1e-300)
 
 
 def _with_moving_rule(

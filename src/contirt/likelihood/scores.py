@@ -130,9 +130,9 @@ def _item_scores(
             continue
         if t is not None and MEAN in local.first:
             yield grid.of_items(local.first[MEAN], items) * grid.per_person(t[kind])
-        if kind < component.factors and local.by_factor is not None:
-            yield grid.of_items(local.by_factor[kind], items)
-        elif kind < component.factors and cov is not None and VAR in local.first:
+        if with_shape and ("coefs", kind) in local.first:
+            yield grid.of_items(local.first["coefs", kind], items)
+        if kind < component.factors and cov is not None and VAR in local.first:
             loadings = 2 * (local.loadings if isinstance(grid, SparseGrid) else local.loadings[:, items])
             with_theta = (
                 grid.per_item(cov[kind, :, 0] @ loadings) if cov.shape[-1] == 1 else grid.product(loadings, cov[kind])

@@ -10,7 +10,7 @@ from importlib.metadata import version
 import numpy as np
 import pandas as pd
 
-from contirt.data.treatment import TREATMENTS
+from contirt.data.treatment import described
 from contirt.diagnostics.classification import Classification
 from contirt.diagnostics.fit_measures import FitMeasures
 from contirt.errors import listed, shown
@@ -143,15 +143,7 @@ def methods(solution: Solution) -> Iterator[str]:
 
 def _data_methods(solution: Solution) -> Iterator[str]:
     responses, coding = solution.responses, solution.responses.coding
-    if coding.binary.any():
-        yield f"Binary items ({coding.binary.sum():,}) followed a logistic model."
-    if not coding.binary.all():
-        scales = np.unique(np.column_stack([coding.low, coding.high, coding.step])[~coding.binary], axis=0)
-        scale = "each item's bounds and step as listed below"
-        if len(scales) == 1:
-            scale = "bounds {:.10g} to {:.10g} and a step of {:.4g}".format(*scales[0])
-        yield f"Continuous responses were transformed to logits, ln((x − low) / (high − x)), with {scale}."
-        yield f"Any responses on a bound were {TREATMENTS[coding.boundary]} (boundary={coding.boundary!r})."
+    yield from described(coding)
     yield from step_notes(solution)
     if coding.reverse.any():
         yield f"These items were reversed: {listed(coding.index[coding.reverse], len(coding.items))}."

@@ -17,6 +17,7 @@ from contirt.errors import ModelError, listed
 from contirt.families import Family, family_of
 from contirt.inference.quantities import ItemQuantities
 from contirt.inference.solution import Solution
+from contirt.likelihood.integration import Integration
 from contirt.model.parameters import Parameters
 from contirt.scoring.curves import Curves
 
@@ -52,7 +53,7 @@ class ScoringModel:
             solution.proportions(parameters),
             table.available,
             table.one_scale,
-            solution.spec.quadrature_points is not None,
+            solution.problem.integration.nodes is not None,
         )
 
     @property
@@ -65,6 +66,11 @@ class ScoringModel:
         """The distribution of the responses in each block."""
         groups = self.roles.groups or [None] * len(self.blocks)
         return [family_of(self.coding.within(group), self.parameters.layout.correlated) for group in groups]
+
+    @cached_property
+    def integration(self) -> Integration:
+        """How θ is integrated out of responses that are not normal logits."""
+        return Integration.of(self.parameters, self.families[0], by_ladder=self.by_quadrature)
 
     def curves(self, block: int, theta: Array) -> Curves:
         """Those of one block at (points, factors), with the covariates averaged out."""

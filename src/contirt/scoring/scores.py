@@ -19,7 +19,7 @@ from contirt.likelihood import classes
 from contirt.likelihood.batch import Batch, design_of, make_batch, same_totals
 from contirt.likelihood.component import Component
 from contirt.likelihood.gaussian import NormalPosterior, ThetaPosterior
-from contirt.likelihood.integration import Integration, ScoringIntegration
+from contirt.likelihood.integration import Integration
 from contirt.likelihood.passes import Pass
 from contirt.likelihood.quadrature import Integrand
 from contirt.model.parameters import Parameters
@@ -50,7 +50,7 @@ class Scored:
     @cached_property
     def found(self) -> Pass:
         """Their posteriors, as scores use them."""
-        return self.integrated(ScoringIntegration(by_quadrature=self.model.by_quadrature))
+        return self.integrated(self.model.integration)
 
     @property
     def blocks(self) -> list[Any]:

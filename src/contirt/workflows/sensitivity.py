@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array
-from contirt.data.coding import BOUNDARIES, Coding
+from contirt.data.coding import BOUNDARIES
 from contirt.data.columns import as_names
 from contirt.data.responses import Responses
 from contirt.data.treatment import treated
@@ -20,6 +20,7 @@ from contirt.diagnostics.classification import Classification
 from contirt.errors import DataError, ModelError, require_choice, shown
 from contirt.estimation.estimate import estimate
 from contirt.estimation.verdict import cautions
+from contirt.families import Family
 from contirt.inference.solution import Solution
 from contirt.model.scale import oriented
 from contirt.results import Fit
@@ -91,7 +92,7 @@ def sensitivity(fit: Fit, *, boundaries: Any = None, maxima: Any = None) -> Sens
     responses.require_persons("ct.sensitivity")
     if not solution.table.family.has_variance.any():
         raise ModelError("ct.sensitivity varies the bounds of continuous items, and this fit has none. Leave it out.")
-    variants = [*_treatments(responses, boundaries), *_maxima(responses.coding, maxima)]
+    variants = [*_treatments(responses, boundaries), *_maxima(solution.table.family, maxima)]
     compare = partial(_changes, fit.item_params(), _scores(fit))
     fits, rows = {_FITTED: fit}, {_FITTED: {"boundary": fit.boundary, **compare(fit)}}
     for variant in variants:
@@ -103,6 +104,8 @@ def sensitivity(fit: Fit, *, boundaries: Any = None, maxima: Any = None) -> Sens
             rows[variant.name]["note"] = f"Not fitted. {error}"
         else:
             fits[variant.name] = other
+            if other.rounding != fit.rounding:
+                rows[variant.name]["note"] = f"Rounding is not modelled. {rows[variant.name]['note']}".strip()
     table = pd.DataFrame(rows.values(), pd.Index(rows, name="variant"), ["boundary", *_CHANGES, "note"])
     return Sensitivity(table, fits)
 
@@ -117,14 +120,15 @@ def _treatments(responses: Responses, boundaries: Any) -> Iterator[_Variant]:
             yield _Variant(str(boundary), str(boundary), responses.coding.high)
 
 
-def _maxima(coding: Coding, maxima: Any) -> Iterator[_Variant]:
+def _maxima(family: Family, maxima: Any) -> Iterator[_Variant]:
+    coding, has_bounds = family.coding, family.has_variance
     if maxima is None:
         for times in _WIDER:
-            high = np.where(coding.binary, coding.high, coding.low + times * (coding.high - coding.low))
-            common = np.unique(high[~coding.binary])
+            high = np.where(has_bounds, coding.low + times * (coding.high - coding.low), coding.high)
+            common = np.unique(high[has_bounds])
             yield _Variant(f"max={common[0]:.10g}" if len(common) == 1 else f"range×{times:g}", coding.boundary, high)
         return
-    continuous = {item: place for place, item in enumerate(coding.items) if not coding.binary[place]}
+    continuous = {item: place for place, item in enumerate(coding.items) if has_bounds[place]}
     given: list[Any] = [maxima] if isinstance(maxima, Mapping) else as_names(maxima)
     for maximum in given:
         by_item: Mapping[Hashable, Any] = (

@@ -10,6 +10,7 @@ import pandas as pd
 
 from contirt.data.responses import Responses
 from contirt.errors import ModelError
+from contirt.families import family_of
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.simulation import simulate_like
 
@@ -23,7 +24,7 @@ def item_statistics(responses: Responses) -> pd.Series:
         gaps = np.where(seen, raw.values - raw.per_item(mean), 0.0)
         sd = np.sqrt(raw.by_item(gaps**2) / raw.item_counts)
         low, high = coding.sides(responses.grid)
-        on_bound = np.where(coding.binary, np.nan, raw.by_item(1.0 * (low | high)) / raw.item_counts)
+        on_bound = np.where(family_of(coding).has_variance, raw.by_item(1.0 * (low | high)) / raw.item_counts, np.nan)
 
         own = gaps * raw.per_item(np.where(sd > 0, coding.sign / sd, 0.0))
         others = raw.per_person(raw.person_counts - 1)
