@@ -3,6 +3,7 @@
 import datetime as dt
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from decimal import Decimal
 from difflib import get_close_matches
 from itertools import islice
 from numbers import Real
@@ -215,11 +216,30 @@ def to_labels(column: pd.Series) -> tuple[Array, tuple[Hashable, ...]]:
 def match_labels(column: pd.Series, known: Sequence[Hashable]) -> Array:
     """Each row's position among `known`, or -1 where it is blank. An unknown label is refused."""
     positions, labels = to_labels(column)
+    places = []
     for place, label in enumerate(labels):
-        if label not in known:
+        matches = [known.index(label)] if label in known else _respelt(label, known)
+        if len(matches) != 1:
+            cause = "which the model has not seen"
+            if matches:
+                cause = f"which may be any of {listed(known[k] for k in matches)} (read the file with dtype=str)"
             raise DataError(
                 f"Column {shown(column.name)} has {shown(label)} in row "
-                f"{shown(column.index[np.argmax(positions == place)])}, which the model has not seen. "
+                f"{shown(column.index[np.argmax(positions == place)])}, {cause}. "
                 f"Recode it to one of {listed(known)}, or leave those rows out."
             )
-    return np.array([*(known.index(label) for label in labels), -1])[positions]
+        places += matches
+    return np.array([*places, -1])[positions]
+
+
+def _respelt(label: Hashable, known: Sequence[Hashable]) -> list[int]:
+    """The positions of the labels that are this one after a trip through a file, which turns "001" into 1."""
+
+    def number(name: Hashable) -> Decimal | None:
+        return Decimal(str(name)) if re.fullmatch(r"\s*[-+]?\d+(\.\d*)?\s*", str(name)) else None
+
+    if (value := number(label)) is None:
+        return []
+    return [
+        k for k, name in enumerate(known) if isinstance(name, str) != isinstance(label, str) and number(name) == value
+    ]

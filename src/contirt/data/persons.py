@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import re
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
@@ -16,6 +17,7 @@ from contirt.data.columns import as_names, get_column, holds_numbers, match_labe
 from contirt.errors import DataError, shown
 
 MOST_LEVELS = 100
+_MOST_PLAIN_CODES = 20  # more whole numbers than this, held as text, are as likely a measurement such as age
 
 
 @dataclass(frozen=True)
@@ -190,6 +192,19 @@ class Persons:
             )
         return sparse.csr_array((np.sqrt(counts / (counts - 1)), (rows, cluster)), (len(self.used), len(first)))
 
+    def refuse_missing_codes(self, codes: Iterable[Any]) -> None:
+        """Refuse a numeric covariate that holds one of the items' missing codes, far from all its other values."""
+        numbers = sorted(float(code) for code in codes if isinstance(code, Real))
+        pairs = (self.roles.covariates, self.covariates), (self.roles.class_covariates, self.class_covariates)
+        for declared, design in pairs if numbers else ():
+            for (name, _), values in zip(declared.terms, design, strict=True):
+                is_code = np.isin(values, numbers)
+                if (rest := values[self.used & ~is_code]).size and np.ptp(rest):
+                    gap = np.maximum(rest.min() - values, values - rest.max())
+                    is_far = (gap > 1) & ((gap > np.ptp(rest)) | ((values < 0) & (rest.min() >= 0)))
+                    remedy = "missing_codes= applies only to items: set it to NaN, or shift the column if it is real."
+                    _refuse_cell(pd.Series(values, self.index, name=name), is_code & is_far, remedy)
+
     def take(self, positions: Array) -> Persons:
         """These rows, repeats allowed."""
         names = ("used", "group", "weights", "cluster", "covariates", "class_covariates")
@@ -215,15 +230,7 @@ def _levels(column: pd.Series) -> tuple[Hashable, ...] | None:
     if holds_numbers(column.dtype):
         return None
     levels = to_labels(column)[1]
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        # Numbers beside text are a measurement of which some values have labels, as SPSS files give them.
-        numeric = 0 < sum(isinstance(level, Real) for level in levels) < len(levels)
-    else:
-        texts = pd.Series(levels, dtype=object).astype(str).str.replace(",", ".")
-        numeric = pd.to_numeric(texts, errors="coerce").notna().mean() > 0.5
-    if numeric:  # the rest are slips to be named, not levels
-        remedy = "Correct it or set it to NaN; or, if its values are levels, use column.astype(str).astype('category')."
-        to_numbers(column, remedy=remedy)
+    if _is_measurement(column, levels):
         return None
     if not 2 <= len(levels) <= MOST_LEVELS:
         raise DataError(
@@ -231,6 +238,31 @@ def _levels(column: pd.Series) -> tuple[Hashable, ...] | None:
             "dummy-coded. Leave it out, merge its labels or convert it to numbers."
         )
     return levels
+
+
+def _is_measurement(column: pd.Series, levels: tuple[Hashable, ...]) -> bool:
+    """Whether a column of no numeric type holds numbers. Text never does, and is refused if it may be meant to."""
+    texts = [level.strip() for level in levels if isinstance(level, str)]
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        # Numbers beside text are a measurement of which some values have labels, as SPSS files give them.
+        numeric = 0 < sum(isinstance(level, Real) for level in levels) < len(levels)
+    else:
+        spelt = pd.Series(levels, dtype=object).astype(str).str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-")
+        numbers = spelt[pd.to_numeric(spelt.str.rstrip("% "), errors="coerce").notna()].str.strip()
+        is_padded = any(re.fullmatch(r"0\d+", text) for text in texts)
+        is_few = len(numbers) == len(texts) == len(levels) <= _MOST_PLAIN_CODES
+        are_codes = (is_padded or is_few) and numbers.str.fullmatch(r"[-+]?\d+").all()
+        numeric = 2 * len(numbers) > len(levels) and not are_codes
+    if not numeric:
+        return False
+    as_levels = "if its values are levels, use column.astype('string').astype('category')."
+    to_numbers(column, remedy=f"Correct it or set it to NaN; or, {as_levels}")  # names any slip
+    if texts:
+        raise DataError(
+            f"Covariate {shown(column.name)} holds numbers as text, such as {shown(texts[-1])}, which may be amounts "
+            f"or codes. If they are amounts, use pd.to_numeric(column); {as_levels}"
+        )
+    return True
 
 
 def _refuse_cell(column: pd.Series, bad: Array, remedy: str) -> None:
