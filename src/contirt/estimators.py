@@ -11,12 +11,13 @@ from contirt.calibration import Calibration
 from contirt.data.columns import as_frame, as_names
 from contirt.data.responses import Responses
 from contirt.data.treatment import treated
-from contirt.errors import DataError, ModelError, listed, require_choice, require_count, seeded
+from contirt.errors import DataError, ModelError, listed, require_choice, require_count, seeded, warn
 from contirt.estimation.estimate import estimate
 from contirt.model.spec import CRM, RASCH, Preset, Spec, read_equal, read_per_item
 from contirt.model.syntax import parse_model
 from contirt.results import Fit, announced
 from contirt.scoring.anchors import read_fixed, treated_as_anchors
+from contirt.scoring.keying import rasch_cautions, require_keyed
 
 MOST_CLASSES = 20
 
@@ -71,7 +72,7 @@ def crm(
     weights, cluster
         The columns of sampling weights and of clusters.
     covariates
-        Columns that predict θ. Text and categorical columns are dummy-coded.
+        Columns that predict θ. Text, such as `"001"`, and categorical columns are dummy-coded.
     boundary
         How a response on a bound is treated: `"half_step"`, `"censored"` or `"inflated"`. `"auto"` censors if some
         item has more than 1%, and at least five, of its responses there, or with `rounding`. With a `Calibration` in
@@ -247,6 +248,7 @@ def _read(data: Any, model: str | None, preset: Preset, **options: Any) -> _Read
             given.setdefault("items", syntax.items)
             given["covariates"] = list(dict.fromkeys((*syntax.covariates, *predictors)))
         responses = Responses.from_wide(frame, **given, **({"binary": True} if preset is RASCH else {}))
+    responses.persons.refuse_missing_codes(set().union(*responses.coding.missing_codes))
     return _Read(responses, Spec(syntax=syntax, predictors=predictors, preset=preset))
 
 
@@ -282,7 +284,11 @@ def _fit(read: _Read, spec: Spec, se: str | None, engine: str, points: int | Non
     if points is not None:
         require_count("quadrature_points", points)
     spec = replace(spec, se=_read_se(se, read.responses, spec.preset), engine=engine, quadrature_points=points)
-    return announced(estimate(read.responses, spec, n_jobs=n_jobs))
+    solution = estimate(read.responses, spec, n_jobs=n_jobs)
+    require_keyed(solution, spec.fixed, "leave it out of fixed=, or release it with free=")
+    for caution in rasch_cautions(solution) if spec.preset is RASCH else ():
+        warn(caution)
+    return announced(solution)
 
 
 def _read_se(se: str | None, responses: Responses, preset: Preset) -> str:

@@ -9,7 +9,8 @@ import pandas as pd
 
 from contirt.arrays import Array
 from contirt.data.grid import Grid
-from contirt.errors import DataError, listed
+from contirt.data.responses import Responses
+from contirt.errors import ContirtWarning, DataError, listed
 from contirt.inference.solution import Solution
 
 _REFLECT = "If so, score it as before, with low + high - x"
@@ -53,7 +54,7 @@ def require_keyed(solution: Solution, anchors: Collection[Hashable], remedy: str
     # Classes with difficulties of their own can make any two items correlate negatively.
     is_anchor = np.array([item in anchors for item in items]) & (has_b | (not table.is_mixture))
     is_simple = (loadings != 0).sum(1) == 1
-    grids = [] if responses.moments else [_standardised(grid.sample(_MOST_VALUES)) for grid in responses.group_grids]
+    grids = _standardised_groups(responses)
     for factor, slopes in enumerate(loadings.T):
         held = is_anchor & is_simple & (slopes != 0) & (table.free.loadings[..., factor] < 0).all(0)
         if held.sum() < 2:
@@ -66,9 +67,22 @@ def require_keyed(solution: Solution, anchors: Collection[Hashable], remedy: str
         for grid in grids if len(grids) > 1 else ():
             require_one_direction(items[held], _agreement(solution, [grid], expected)[held], remedy)
         if (placed := held & has_b & table.family.has_variance & (agreement > 0)).any():
-            means = responses.moments.mean if responses.moments else _means(responses.grid.sample(_MOST_VALUES))
+            means = responses.moments.mean if responses.moments else _means(_finite_sample(responses.grid, responses))
             b, new_b = (-values[placed] / slopes[placed] for values in (parameters.intercepts[0], means))
             require_one_order(items[placed], b, new_b, slopes[placed])
+
+
+def rasch_cautions(solution: Solution) -> list[ContirtWarning]:
+    """A warning of items that run against the rest, which a Rasch model cannot show by a negative slope."""
+    responses, found = solution.responses, np.zeros(solution.table.layout.items, dtype=bool)
+    grids = _standardised_groups(responses)
+    for slopes in solution.parameters.loadings[0].T:
+        found |= _agreement(solution, grids, np.sign(slopes)) < 0
+    text = (
+        f"Those who pass {listed(responses.coding.index[found], 30)} do worse on the other items, which a Rasch model "
+        "cannot fit: it shrinks the variance of theta. Check the key, and use reverse= or leave such an item out."
+    )
+    return [ContirtWarning(text)] if found.any() else []
 
 
 def _agreement(solution: Solution, grids: list[Grid], expected: Array) -> Array:
@@ -102,6 +116,17 @@ def _means(grid: Grid) -> Array:
     return grid.by_item(np.nan_to_num(grid.values)) / np.maximum(grid.item_counts, 1)
 
 
-def _standardised(grid: Grid) -> Grid:
-    gaps = grid.values - grid.per_item(_means(grid))
-    return grid.with_values(gaps / grid.per_item(np.sqrt(_means(grid.with_values(gaps**2))) + 1e-9))
+def _finite_sample(grid: Grid, responses: Responses) -> Grid:
+    """Enough of the persons to see a direction, with responses on a bound moved to the margin."""
+    grid = grid.sample(_MOST_VALUES)
+    limit = grid.per_item(responses.coding.limit)
+    return grid.with_values(np.where(np.isinf(grid.values), np.copysign(limit, grid.values), grid.values))
+
+
+def _standardised_groups(responses: Responses) -> list[Grid]:
+    grids = []
+    for whole in () if responses.moments else responses.group_grids:
+        grid = _finite_sample(whole, responses)
+        gaps = grid.values - grid.per_item(_means(grid))
+        grids.append(grid.with_values(gaps / grid.per_item(np.sqrt(_means(grid.with_values(gaps**2))) + 1e-9)))
+    return grids

@@ -15,8 +15,12 @@ from contirt.data.columns import as_names, locate
 from contirt.errors import DataError, ModelError, listed, require_choice, shown
 from contirt.results import Fit
 from contirt.scoring.anchors import depends_on_boundary, ignores_rounding
+from contirt.scoring.keying import require_keyed, require_one_direction, require_one_order
 from contirt.scoring.model import ScoringModel
-from contirt.workflows.common import printed, theta_points
+from contirt.workflows.common import printed, solution_of, theta_points
+
+_LEAVE_OUT = "leave it out with items="
+_WEAK = 0.25  # a smaller standardised loading may have its sign by chance
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +43,9 @@ class Link:
     calibration: Calibration
 
     def __repr__(self) -> str:
-        return printed(f"Link ({self.method}): base θ = {self.slope:.3f} × new θ {self.intercept:+.3f}", self.table)
+        return printed(
+            f"Link ({self.method}): base theta = {self.slope:.3f} x new theta {self.intercept:+.3f}", self.table
+        )
 
 
 def link(new: Fit | Calibration, base: Fit | Calibration, *, method: str = "haebara", items: Any = None) -> Link:
@@ -70,6 +76,13 @@ def link(new: Fit | Calibration, base: Fit | Calibration, *, method: str = "haeb
     (alpha, b), (base_alpha, base_b) = _alpha_and_b(source, here), _alpha_and_b(target, there)
     unit_slope = all(model.has_equal_slopes and (model.marginal.loadings == 1).all() for model in (source, target))
     slope = np.copysign(np.linalg.norm(alpha) / np.linalg.norm(base_alpha), alpha @ base_alpha)
+    clear = _has_direction(new, source, here) & _has_direction(base, target, there)
+    names = source.coding.index[here]
+    require_one_direction(names, np.sign(alpha * base_alpha) * clear, _LEAVE_OUT)
+    require_one_order(names[clear], base_b[clear], slope * b[clear], base_alpha[clear])
+    for given, model in ((new, source), (base, target)):
+        if isinstance(given, Fit) and model.has_equal_slopes:  # its slopes cannot turn, so ask its responses
+            require_keyed(solution_of(given, "link"), set(common), _LEAVE_OUT)
     if method == "haebara":
         ranges = (target.coding.high - target.coding.low)[there]
         start = slope, np.average(base_b - slope * b, weights=base_alpha**2)
@@ -87,7 +100,7 @@ def link(new: Fit | Calibration, base: Fit | Calibration, *, method: str = "haeb
     table |= {"alpha_linked": alpha / slope, "drift": np.sqrt(weights @ gaps(slope, intercept) ** 2)}
     moved = source.parameters.scaled(np.array([slope])).shifted(np.array([intercept]))
     calibration = Calibration(replace(source, parameters=moved))
-    return Link(float(slope), float(intercept), method, pd.DataFrame(table, source.coding.index[here]), calibration)
+    return Link(float(slope), float(intercept), method, pd.DataFrame(table, names), calibration)
 
 
 def _model_of(given: Any, name: str) -> ScoringModel:
@@ -142,6 +155,18 @@ def _require_same_coding(source: ScoringModel, target: ScoringModel, here: Array
             "new treats responses on a bound as {!r} and base as {!r}. That alone changes alpha, so the link would be "
             "wrong. Give both the same boundary=.".format(*treatments)
         )
+
+
+def _has_direction(given: Fit | Calibration, model: ScoringModel, places: Array) -> Array:
+    """Whether each of these items follows θ closely enough for the sign of its alpha to be trusted."""
+    marginal = model.marginal
+    explained = marginal.loadings[0, places, 0] ** 2 * marginal.disturbance[0, 0, 0]
+    clear = explained > _WEAK**2 * (explained + marginal.psi[0, places])
+    if isinstance(given, Fit) and "alpha_se" in (table := given.item_params()):
+        table = table.loc[model.blocks[0]] if len(model.blocks) > 1 else table
+        table = table.reindex(model.coding.index[places])
+        clear &= ~(table["alpha"].abs() < 2.5 * table["alpha_se"]).to_numpy()
+    return clear
 
 
 def _alpha_and_b(model: ScoringModel, places: Array) -> tuple[Array, Array]:
