@@ -1,7 +1,11 @@
 """The one runner of starts and replicates."""
 
+import io
+import os
 import sys
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -9,6 +13,53 @@ from typing import Any, TypeVar
 from contirt.errors import ModelError, shown
 
 Result = TypeVar("Result")
+
+# Held while warning filters or Matplotlib's settings are changed. They belong to the whole process, so two threads
+# that overlapped would each restore the other's changes.
+SETTINGS_LOCK = threading.RLock()
+
+
+class _Shared:
+    """A change to the whole process that the first thread to enter makes, and the last to leave undoes."""
+
+    def __init__(self, change: Callable[[], Any]) -> None:
+        self._change, self._lock, self._undo, self._users = change, threading.Lock(), ExitStack(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._undo.enter_context(self._change())
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._undo.close()
+
+
+@contextmanager
+def _stand_in_streams() -> Iterator[None]:
+    """joblib flushes both streams to start a worker, and a program without a console has None for them."""
+    with ExitStack() as stack:
+        if sys.stderr is None and "PYTHONFAULTHANDLER" not in os.environ:
+            os.environ["PYTHONFAULTHANDLER"] = ""  # or each worker dies of pointing that handler at its own None
+            stack.callback(os.environ.pop, "PYTHONFAULTHANDLER", None)
+        for stream, redirect in ((sys.stdout, redirect_stdout), (sys.stderr, redirect_stderr)):
+            if stream is None:
+                stack.enter_context(redirect(io.StringIO()))
+        yield
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+ONE_BLAS_THREAD = _Shared(lambda: _blas().limit(limits=1))
+_STREAMS = _Shared(_stand_in_streams)
 
 
 def require_jobs(n_jobs: object) -> None:
@@ -27,7 +78,7 @@ def run_tasks(
     once the run has taken a few seconds.
     """
     require_jobs(n_jobs)
-    with _blas().limit(limits=1):
+    with ONE_BLAS_THREAD, _STREAMS:
         results = (function(*arguments) for arguments in tasks) if n_jobs == 1 else _spread(function, tasks, n_jobs)
         return list(progress_bar(results, count, label))
 
@@ -36,8 +87,14 @@ def progress_bar(steps: Iterable[Any] | None, count: int, label: str) -> Any:
     """A tqdm bar over `steps`, or one to update, that shows only on a terminal or in a notebook, and after a while."""
     from tqdm import tqdm
 
-    quiet = False if "ipykernel" in sys.modules else None  # None shows the bar on a terminal only
-    return tqdm(steps, total=count, desc=label, delay=3, leave=False, disable=quiet)
+    return tqdm(steps, total=count, desc=label, delay=3, leave=False, disable=not _is_watched())
+
+
+def _is_watched() -> bool:
+    try:
+        return sys.stderr.isatty() or "ipykernel" in sys.modules
+    except (AttributeError, ValueError):  # it is None, a bare writer such as a logger's, or closed
+        return False
 
 
 def _spread(function: Callable[..., Result], tasks: Iterable[tuple[Any, ...]], n_jobs: int | None) -> Iterable[Result]:
@@ -50,12 +107,5 @@ def _spread(function: Callable[..., Result], tasks: Iterable[tuple[Any, ...]], n
 
 
 def _on_one_thread(function: Callable[..., Result], *arguments: Any) -> Result:
-    with _blas().limit(limits=1):
+    with ONE_BLAS_THREAD:
         return function(*arguments)
-
-
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")

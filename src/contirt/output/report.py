@@ -22,7 +22,7 @@ from contirt.diagnostics import dependence, item_fit, person_fit, reliability
 from contirt.diagnostics.fit_measures import FitMeasures
 from contirt.errors import ModelError
 from contirt.estimation.verdict import cautions
-from contirt.files import write_atomically
+from contirt.files import writable_target, write_atomically
 from contirt.inference.solution import Solution
 from contirt.output import findings
 from contirt.output.findings import Checks
@@ -30,6 +30,7 @@ from contirt.output.plots import FitPlots, misfit
 from contirt.output.plots.canvas import MOST_NAMES, SIZE, size_for_rows
 from contirt.output.plots.path import diagram_size
 from contirt.output.summary import Summary, cells_of
+from contirt.parallel import SETTINGS_LOCK
 from contirt.scoring.model import ScoringModel
 
 _MOST_ROWS = 15  # of pairs and of persons
@@ -48,6 +49,13 @@ def write_report(
     solution: Solution, summary: Summary, measures: FitMeasures, path: str | os.PathLike[str], *, persons: bool = False
 ) -> None:
     """Write findings, tables, plots and methods. Persons are named only if `persons` is true."""
+    target = writable_target(path)
+    with SETTINGS_LOCK:  # for the tables too, since pandas and SciPy also save and restore the warning filters
+        page = _page(solution, summary, measures, persons)
+    write_atomically(target, page)
+
+
+def _page(solution: Solution, summary: Summary, measures: FitMeasures, persons: bool) -> str:
     model = ScoringModel.of(solution)
     checks = Checks(
         _or_reason(lambda: reliability.reliability(solution)),
@@ -60,7 +68,7 @@ def write_report(
     environment = Environment(
         loader=PackageLoader("contirt.output"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    page = environment.get_template("report.html").render(
+    return environment.get_template("report.html").render(
         title=summary.title,
         warnings=summary.notes[:warned],
         findings=list(findings.findings(solution, measures, checks)),
@@ -70,7 +78,6 @@ def write_report(
         methods=list(findings.methods(solution)),
         choices={name: cells_of(table) for name, table in findings.choices(solution)},
     )
-    write_atomically(path, page)
 
 
 def _or_reason(diagnostic: Callable[[], Any]) -> Any:

@@ -8,14 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from contirt.arrays import Array, Seed
 from contirt.errors import ModelError, require_count, seeded, shown, warn
 from contirt.estimation.estimate import estimate
 from contirt.inference.solution import Solution
 from contirt.model.scale import oriented
-from contirt.parallel import progress_bar
+from contirt.parallel import ONE_BLAS_THREAD, SETTINGS_LOCK, progress_bar
 from contirt.results import Fit
 from contirt.workflows.common import solution_of
 from contirt.workflows.posterior.density import Density
@@ -67,7 +66,7 @@ def sample_posterior(
     _require_extra()
     solution = _centred(fitted)
     density = Density(solution, chosen)
-    with threadpool_limits(1):
+    with ONE_BLAS_THREAD:
         trace = _run_chains(density, rng, draws=draws, tune=tune, chains=chains, target_accept=target_accept)
     x, log_sds = np.split(trace["posterior"]["x"].to_numpy(), [len(density.estimates)], -1)
     pools: dict[str, Array] = {}
@@ -97,7 +96,7 @@ def _refuse_unsupported(solution: Solution) -> None:
 
 def _require_extra() -> None:
     try:
-        with warnings.catch_warnings():
+        with SETTINGS_LOCK, warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
             import arviz  # noqa: F401
             import nutpie  # noqa: F401
