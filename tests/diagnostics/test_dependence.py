@@ -82,3 +82,14 @@ def test_a_sparse_bank_lists_the_pairs_that_were_seen_and_agrees_with_dense_stor
     assert_allclose(*(fit.item_fit()[["statistic", "correlation"]] for fit in fits), atol=1e-3)
     assert_allclose(*(fit.person_fit() for fit in fits), rtol=1e-2, atol=1e-2)
     assert_allclose(*(fit.outliers(2.5)["residual"] for fit in fits), atol=1e-3)
+
+
+@pytest.mark.parametrize("count", [6, 20])
+def test_few_clusters_raise_no_false_alarms(count):
+    rng, school, found = np.random.default_rng(0), np.arange(300) % count, []
+    for _ in range(40):
+        draws = rng.normal(size=(300, 7)) + 0.65 * rng.normal(size=(count, 7))[school]
+        data = pd.DataFrame(100 * expit(0.6 * (draws[:, :1] + draws[:, 1:]))).assign(school=school)
+        fit = ct.crm(data, bounds=BOUNDS, cluster="school", engine="native")
+        found.append([(table["pvalue"] < 0.05).mean() for table in (fit.item_fit(), fit.local_dependence())])
+    assert (np.mean(found, 0) < 0.07).all()

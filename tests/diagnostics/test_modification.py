@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import BOUNDS, heaped, responses, with_gaps
+from scipy import stats
 from scipy.special import logit
 from strict import assert_allclose
 
@@ -53,7 +54,7 @@ def test_moments_give_the_same_indices():
     tables = [
         fit.modindices()
         for fit in (
-            ct.crm(data, bounds=BOUNDS),
+            ct.crm(data, bounds=BOUNDS, se="standard"),
             ct.crm(ct.Responses.from_moments(z.mean(), z.cov(ddof=0), 300, bounds=BOUNDS)),
         )
     ]
@@ -69,3 +70,35 @@ def test_a_censored_fit_finds_a_dependent_pair():
 
 def test_three_items_have_none():
     assert ct.crm(responses(3, 200), bounds=BOUNDS).modindices().empty
+
+
+@pytest.mark.parametrize("data", [responses(5, 300), heaped(5, 300)])
+def test_the_pvalue_follows_the_kind_of_errors_and_the_index_does_not(data):
+    standard, robust = (ct.crm(data, bounds=BOUNDS, se=se).modindices() for se in ("standard", "robust"))
+    assert_allclose(standard["pvalue"], stats.chi2.sf(standard["mi"], 1), atol=1e-12)
+    assert_allclose(robust[["mi", "epc"]], standard[["mi", "epc"]], atol=1e-6)
+    pairs = ct.crm(data, bounds=BOUNDS).local_dependence()["pvalue"]
+    assert_allclose(robust["pvalue"], pairs[list(zip(robust["lhs"], robust["rhs"], strict=True))], atol=1e-6)
+
+
+def test_copies_within_a_cluster_multiply_the_index_and_leave_the_pvalue():
+    data = two_factors(1500).assign(group=np.arange(1500) % 2, home=np.arange(1500))
+    options = {"bounds": BOUNDS, "model": TWO + "f ~ x\nf ~~ 0*g", "group": "group"}
+    fits = ct.crm(data.drop(columns="home"), **options), ct.crm(pd.concat([data] * 4), cluster="home", **options)
+    once, copied = (fit.modindices().set_index(["lhs", "op", "rhs", "block"]).sort_index() for fit in fits)
+    assert_allclose(copied["mi"], 4 * once["mi"], rtol=1e-2, atol=1e-3)
+    assert_allclose(copied["pvalue"], once["pvalue"], atol=0.02)
+    assert_allclose(once["pvalue"], stats.chi2.sf(once["mi"], 1), atol=0.08)
+
+
+def test_weights_raise_no_false_alarms():
+    weighted = (responses(6, 600, k).assign(w=np.random.default_rng(k).lognormal(size=600)) for k in range(40))
+    table = pd.concat([ct.crm(data, bounds=BOUNDS, weights="w", engine="native").modindices() for data in weighted])
+    assert (table["mi"] > 3.84).mean() > 0.15 and (table["pvalue"] < 0.05).mean() == pytest.approx(0.05, abs=0.025)
+
+
+def test_a_direct_effect_on_a_binary_item_is_found():
+    data = two_factors(1000).filter(regex="^[qx]")
+    data["q4"] = 1 * (logit(data["q4"] / 100) + data["x"] > 2)
+    first = ct.crm(data, bounds=BOUNDS, binary=["q4"], covariates="x").modindices().nsmallest(1, "pvalue").iloc[0]
+    assert (first.lhs, first.op, first.rhs) == ("q4", "~", "x") and first.pvalue < 1e-10

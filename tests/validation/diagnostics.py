@@ -5,6 +5,7 @@ Run as `python tests/validation/diagnostics.py [replicates] [case ...]`.
 
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy.special import expit
 import contirt as ct
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from made_up import BOUNDS, heaped, item_table, responses, right_wrong, with_gaps
+from made_up import BOUNDS, heaped, item_table, responses, right_wrong, several_factors, with_gaps
 
 ITEMS, N = item_table(8), 600
 
@@ -85,29 +86,53 @@ def weights(seed):
     return ct.crm(data, bounds=BOUNDS, weights="w")
 
 
-def clusters(seed):
-    """60 clusters of 10, which share 30% of the variance of θ and of each residual."""
-    rng, school = np.random.default_rng(seed), np.arange(N) // 10
-    draws = 0.7**0.5 * rng.normal(size=(N, 9)) + 0.3**0.5 * rng.normal(size=(N // 10, 9))[school]
+def wide_weights(seed):
+    """Weights whose largest is about 20 times their median."""
+    data = responses(ITEMS, N, seed).assign(w=np.random.default_rng(seed).lognormal(0, 1, N))
+    return ct.crm(data, bounds=BOUNDS, weights="w", engine="native")
+
+
+def structured(seed):
+    """Two factors and a covariate under those weights, so that cross-loadings and direct effects are tested too."""
+    (data, model), rng = several_factors(ITEMS, N, 2, seed), np.random.default_rng(seed)
+    data = data.assign(x=rng.normal(2, 1, N), w=rng.lognormal(0, 1, N))
+    return ct.crm(data, bounds=BOUNDS, model=model + "\nf1 ~ x\nf2 ~ x\nf1 ~~ f2", weights="w", engine="native")
+
+
+def clusters(count, seed):
+    """Clusters of one size, which share 30% of the variance of θ and of each residual."""
+    rng, school = np.random.default_rng(seed), np.arange(N) * count // N
+    draws = 0.7**0.5 * rng.normal(size=(N, 9)) + 0.3**0.5 * rng.normal(size=(count, 9))[school]
     data = _scores(draws[:, 0], draws[:, 1:]).assign(school=school)
     return ct.crm(data, bounds=BOUNDS, cluster="school", engine="native")
 
 
-CASES = [plain, four_items, missing, groups, classes, censored, rounded, inflated, rasch, binary]
-CASES += [heavy_tails, weights, clusters]
+def long_test(seed):
+    """So long that the tests of items allow for their own parameters only, and those of pairs for none."""
+    return ct.crm(responses(260, N, seed), bounds=BOUNDS, engine="native")
+
+
+CASES = {
+    case.__name__: case
+    for case in (
+        *(plain, four_items, missing, groups, classes, censored, rounded, inflated, rasch, binary),
+        *(heavy_tails, weights, wide_weights, structured, long_test),
+    )
+} | {f"clusters_{count}": partial(clusters, count) for count in (6, 10, 20, 50)}
 
 
 def rates(fit):
-    tables = {"item_fit": fit.item_fit(), "local_dependence": fit.local_dependence(), "person_fit": fit.person_fit()}
+    tables = {name: getattr(fit, name)() for name in ("item_fit", "local_dependence", "modindices", "person_fit")}
     found = {name: (table["pvalue"].dropna() < 0.05).mean() for name, table in tables.items()}
+    found["mi"] = (tables["modindices"]["mi"] > 3.84).mean()
     return found | {"leave_one_out": (fit.residuals("leave_one_out").stack().dropna().abs() > 1.96).mean()}
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ct.HeywoodWarning)
     replicates, names = int(sys.argv[1]) if sys.argv[1:] else 100, sys.argv[2:]
-    for case in CASES:
-        if case.__name__ in names or not names:
+    for label, case in CASES.items():
+        if label in names or not names:
             table = 100 * pd.DataFrame([rates(case(seed)) for seed in range(replicates)])
             cells = [f"{name} {table[name].mean():.1f} ± {table[name].sem():.1f}" for name in table]
-            print(f"{case.__name__:12}", *cells, sep="   ", flush=True)
+            print(f"{label:12}", *cells, sep="   ", flush=True)

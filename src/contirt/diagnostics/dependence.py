@@ -59,7 +59,7 @@ def _moments(solution: Solution, pairs: Pairs, slopes: list[Slopes], persons: Ar
     """
     batch, coded = slopes[0].batch, solution.responses.grid.take(persons)
     grid = batch.grid
-    residuals = sum(each.mean(each.by_mean) for each in slopes)
+    residuals = np.sum([each.mean(each.by_mean) for each in slopes], 0)
     seen = np.ones(grid.values.shape) if isinstance(coded, SparseGrid) else 1.0 * ~np.isnan(coded.values)
     weights = grid.per_person(batch.weights)
     mask = grid.matrix(seen).T

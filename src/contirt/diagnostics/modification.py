@@ -109,8 +109,8 @@ def _require_room(solution: Solution, candidates: _Candidates, from_persons: boo
         fits = len(candidates) * table.size <= 10 * _MOST_CROSSED * blocks
     if not fits or blocks * len(candidates) > _MOST_CANDIDATES:
         raise ModelError(
-            f"modindices() would test {blocks * len(candidates):,} parameters against the model's {table.size:,}, which "
-            "takes too much memory or time. Fit fewer items, groups or covariate levels at a time, or use "
+            f"modindices() would test {blocks * len(candidates):,} parameters against the model's {table.size:,}, "
+            "which takes too much memory or time. Fit fewer items, groups or covariate levels at a time, or use "
             "local_dependence() for pairs of items."
         )
 
@@ -145,7 +145,7 @@ def _rows(solution: Solution, candidates: _Candidates) -> tuple[dict[str, Array]
 
 
 def _exact(solution: Solution, candidates: _Candidates) -> tuple[Array, Array, Array]:
-    """Each candidate's score, the information that is left for it (NaN if there is none), and its share of the whole."""
+    """Each candidate's score, the information that is left for it (NaN if there is none), and the share that is."""
     table, pairs, (factor, other) = solution.table, candidates.pairs, candidates.factor_pairs
 
     @lru_cache(1)  # a group's sums are large, so only one is held
