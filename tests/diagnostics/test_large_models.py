@@ -1,6 +1,7 @@
 """The routes that large models take agree with those of small ones, in bounded memory, or are refused."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from made_up import BOUNDS, heaped, item_table, responses, right_wrong, several_
 from strict import assert_allclose
 
 import contirt as ct
-from contirt.diagnostics import item_fit, pairs, score_tests, twin
+from contirt.diagnostics import item_fit, pairs, residuals, score_tests, twin
 
 
 def peak(job):
@@ -91,3 +92,18 @@ def test_what_would_not_fit_is_refused_and_the_report_says_so(monkeypatch, tmp_p
         fit.item_fit()
     fit.report(tmp_path / "report.html")
     assert (tmp_path / "report.html").read_text("utf-8").count("Not checked") == 2
+
+
+def test_sparse_data_has_the_expected_scores_of_a_table_that_it_may_be_refused(monkeypatch):
+    dense = ct.crm(with_gaps(heaped(8, 400), 0.4), bounds=BOUNDS, boundary="censored").solution.responses
+    fit = ct.crm(replace(dense, grid=dense.grid.entries(~np.isnan(dense.grid.values))))
+    raw, predicted = fit.residuals("raw"), fit.predict()
+    assert_allclose((raw + predicted).fillna(-1), with_gaps(heaped(8, 400), 0.4).fillna(-1), atol=1e-8)
+    monkeypatch.setattr(residuals, "_VALUES", 200)
+    assert_allclose(fit.predict().fillna(0), predicted.fillna(0), atol=1e-8)
+    assert_allclose(fit.residuals("raw").fillna(0), raw.fillna(0), atol=1e-8)
+    monkeypatch.setattr(residuals, "_MOST_CELLS", 1000)
+    for job in fit.predict, fit.residuals:
+        with pytest.raises(ct.ModelError, match="400 persons by 8 items"):
+            job()
+    assert len(fit.item_bands()) == 40 and len(fit.outliers(2.5))

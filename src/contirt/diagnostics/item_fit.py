@@ -10,7 +10,7 @@ from scipy import sparse
 
 from contirt.arrays import Array, Matrix, private_stream
 from contirt.diagnostics.predictive import leave_one_out
-from contirt.diagnostics.residuals import at_responses, expected_scores, fitted_and_standardized
+from contirt.diagnostics.residuals import expected_at, fitted_and_standardized
 from contirt.diagnostics.score_tests import local_tests, score_tests
 from contirt.diagnostics.slopes import Slopes
 from contirt.errors import require_count
@@ -123,7 +123,7 @@ def item_bands(solution: Solution, bands: int) -> pd.DataFrame:
     for scored in scored_batches(model, responses, covariates=True):
         grid, own = scored.coded, theta[:, scored.persons]
         shares = block[0, scored.persons] == np.array(scored.blocks)[:, None]
-        expected = at_responses(grid, expected_scores(scored, np.array([own] * len(shares)), shares))
+        expected = expected_at(scored, grid, np.array([own] * len(shares)), shares)
         weight = grid.per_person(weights[scored.persons])
         seen = ~np.isnan(grid.values) & (weight > 0)
         item, person = grid.per_item(np.arange(len(main))), grid.per_person(np.arange(grid.shape[1]))

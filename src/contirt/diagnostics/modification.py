@@ -11,12 +11,19 @@ from functools import lru_cache
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
 from contirt.arrays import Array, Matrix, add_at, spans
 from contirt.diagnostics.expected_information import LinearGroup, Moves, joined
 from contirt.diagnostics.pairs import SHORT, Pairs, adjusts, pair_tests
-from contirt.diagnostics.score_tests import ABSORBED, MOST_REGRESSORS, ScoreTests, can_adjust, regress, score_tests
+from contirt.diagnostics.score_tests import (
+    ABSORBED,
+    MOST_REGRESSORS,
+    ScoreTests,
+    can_adjust,
+    one_df_pvalue,
+    regress,
+    score_tests,
+)
 from contirt.diagnostics.slopes import Slopes
 from contirt.errors import ModelError
 from contirt.inference.solution import Solution
@@ -78,7 +85,7 @@ def modindices(solution: Solution) -> pd.DataFrame:
         score, information = tests.total[:, 0], tests.expected[:, 0, 0]
         information = np.where(tests.exists[:, 0] & (information > 0), information, np.nan)
     mi = score**2 / information
-    pvalue = tests.chi_square(_is_discrete(solution, candidates))[2] if robust and tests else chdtrc(1, mi)
+    pvalue = tests.chi_square(_is_discrete(solution, candidates))[2] if robust and tests else one_df_pvalue(mi)
     columns, is_left_out = _rows(solution, candidates)
     kept = np.flatnonzero(is_left_out & ~np.isnan(information))
     kept = kept[np.argsort(-mi[kept], kind="stable")]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Real
 
 import numpy as np
 import pandas as pd
 
-from contirt.arrays import Array, private_stream
+from contirt.arrays import Array, private_stream, spans
 from contirt.data.grid import DenseGrid, Grid, SparseGrid
 from contirt.data.responses import Responses
 from contirt.diagnostics.predictive import leave_one_out
@@ -19,6 +20,8 @@ from contirt.scoring.model import ScoringModel
 from contirt.scoring.scores import Scored, scored_batches
 
 KINDS = ("standardized", "leave_one_out", "raw")
+_MOST_CELLS = 2.5e8  # of a table made from sparse data: 2 GB
+_VALUES = 2**20  # whose expected scores are found at once
 
 
 def _predictors(scored: Scored) -> Array:
@@ -27,30 +30,61 @@ def _predictors(scored: Scored) -> Array:
     return np.array([np.vstack([theta, scored.batch.design])[:size] for theta in scored.estimates("eap")[0]])
 
 
-def expected_scores(scored: Scored, theta: Array, shares: Array) -> Array:
-    """(items, persons), from each of the batch's blocks at its (factors, persons) θ, averaged by `shares`."""
-    model = scored.model
-    total = np.zeros((len(model.coding.items), scored.batch.count))
-    for member, share, within in zip(scored.blocks, shares, theta, strict=True):
-        curves = Curves(scored.family, scored.parameters[member], within.T, scored.batch.design[1:].T)
-        total += np.where(model.available[member], curves.expected(), np.nan).T * share
+def _expected_scores(scored: Scored, theta: Array, shares: Array) -> Iterator[tuple[slice, Array]]:
+    """Some persons at a time, as (items, persons): from each block at its θ, averaged by `shares`."""
+    model, items = scored.model, len(scored.model.coding.items)
+    for span in spans(scored.batch.count, _VALUES / items):
+        total = np.zeros((items, span.stop - span.start))
+        for member, share, within in zip(scored.blocks, shares[:, span], theta[..., span], strict=True):
+            curves = Curves(scored.family, scored.parameters[member], within.T, scored.batch.design[1:, span].T)
+            total += np.where(model.available[member], curves.expected(), np.nan).T * share
+        yield span, total
+
+
+def expected_at(scored: Scored, grid: Grid, theta: Array | None = None, shares: Array | None = None) -> Array:
+    """The expected scores, lined up with the values of a `grid` of the batch's persons.
+
+    `theta` is (blocks, factors, persons) and `shares` (blocks, persons). By default they are the posterior's.
+    """
+    theta = scored.estimates("eap")[0] if theta is None else theta
+    shares = scored.shares if shares is None else shares
+    if not isinstance(grid, SparseGrid):
+        return np.hstack([part for _, part in _expected_scores(scored, theta, shares)])
+    # Curves take a column for each item, so each item's responses are packed to the top of its column.
+    order, items = np.argsort(grid.item, kind="stable"), grid.shape[0]
+    row, total = np.empty(len(order), dtype=int), np.zeros(len(order))
+    row[order] = np.arange(len(order)) - np.searchsorted(grid.item[order], grid.item[order])
+    for member, share, within in zip(scored.blocks, grid.per_person(shares), theta, strict=True):
+        parameters = scored.parameters[member]
+        eta = grid.product(parameters.coefs, np.vstack([within, scored.batch.design])[: len(parameters.coefs)])
+        curves = Curves(scored.family, parameters, within.T[:0])
+        for span in spans(row.max(initial=-1) + 1, _VALUES / items):
+            chosen = np.flatnonzero((row >= span.start) & (row < span.stop))
+            packed, places = np.zeros((span.stop - span.start, items)), (row[chosen] - span.start, grid.item[chosen])
+            packed[places] = eta[chosen]
+            curves.given = curves.given._replace(eta=packed, common=packed)
+            total[chosen] += share[chosen] * curves.expected()[places]
     return total
 
 
-def _predicted(scored: Scored) -> Array:
-    return expected_scores(scored, scored.estimates("eap")[0], scored.shares)
-
-
-def at_responses(grid: Grid, table: Array) -> Array:
-    """An (items, persons) table, lined up with the values of `grid`."""
-    return table[grid.item, grid.person] if isinstance(grid, SparseGrid) else table
+def _require_room(responses: Responses, what: str) -> None:
+    """Sparse data may be far smaller than a table of all persons and items."""
+    items, persons = responses.grid.shape
+    if isinstance(responses.grid, SparseGrid) and items * persons > _MOST_CELLS:
+        raise ModelError(
+            f"{what} would be a table of {persons:,} persons by {items:,} items, which takes "
+            f"{items * persons * 8e-9:.1f} GB. Use outliers(), person_fit() and item_bands(), which need no such "
+            "table, or give predict() some of the persons at a time."
+        )
 
 
 def predict(model: ScoringModel, responses: Responses) -> pd.DataFrame:
     """The table of `predict()`."""
-    table = np.full(responses.grid.shape, np.nan)
+    _require_room(responses, "predict()")
+    table, everyone = np.full(responses.grid.shape, np.nan), np.arange(responses.grid.shape[1])
     for scored in scored_batches(model, responses, covariates=True):
-        table[:, scored.persons] = _predicted(scored)
+        for span, part in _expected_scores(scored, scored.estimates("eap")[0], scored.shares):
+            table[:, everyone[scored.persons][span]] = part
     return pd.DataFrame(table.T, responses.persons.index, model.coding.index, copy=False)
 
 
@@ -71,7 +105,7 @@ def fitted_and_standardized(scored: Scored) -> tuple[Array, Array]:
 def _residuals(scored: Scored, kind: str, rng: np.random.Generator | None) -> Array:
     grid, coding = scored.coded, scored.model.coding
     if kind == "raw":
-        return coding.decode(grid) - at_responses(grid, _predicted(scored))
+        return coding.decode(grid) - expected_at(scored, grid)
     found = leave_one_out(scored, rng) if kind == "leave_one_out" else fitted_and_standardized(scored)[1]
     return found * grid.per_item(coding.sign)
 
@@ -91,6 +125,7 @@ def residual_grid(model: ScoringModel, responses: Responses, kind: str, *, draw:
 
 def residuals(model: ScoringModel, responses: Responses, kind: str) -> pd.DataFrame:
     """The table of `residuals()`."""
+    _require_room(responses, "residuals()")
     table = residual_grid(model, responses, kind).table()
     return pd.DataFrame(table.T, responses.persons.index, model.coding.index, copy=False)
 
@@ -114,12 +149,14 @@ def outliers(model: ScoringModel, responses: Responses, threshold: float) -> pd.
         response, rest = raw[is_own], rows.entries(~is_own)
         without = Responses(model.coding, rest, replace(responses.persons, weights=None).take(person))
         for scored in scored_batches(model, without, covariates=True):
-            expected[scored.persons] = _predicted(scored)[item[scored.persons], np.arange(scored.batch.count)]
+            each = np.arange(scored.batch.count)
+            left_out = SparseGrid(response[scored.persons], item[scored.persons], each, scored.coded.shape)
+            expected[scored.persons] = expected_at(scored, left_out)
         # The logit and its inverse leave noise in the last digits.
         response, scores = ([float(f"{value:.12g}") for value in part] for part in (response, raw[~is_own]))
         names = [model.coding.items[position] for position in rest.item]
-        spans = map(slice, rest.starts[:-1], rest.starts[1:])
-        others = [dict(zip(names[span], scores[span], strict=True)) for span in spans]
+        places = map(slice, rest.starts[:-1], rest.starts[1:])
+        others = [dict(zip(names[span], scores[span], strict=True)) for span in places]
     columns = {
         "item": model.coding.index[item].to_numpy(),
         "response": response,

@@ -14,7 +14,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.special import chdtrc
+from scipy.special import chdtrc, erfc
 
 from contirt.arrays import Array, Matrix, dense, diagonal, gram, outer, spans
 from contirt.data.grid import DenseGrid
@@ -83,7 +83,11 @@ class ScoreTests:
         if discrete.any():
             statistic = np.where(discrete, np.minimum(statistic, self._quadratic(self.expected)[0]), statistic)
         statistic = np.where(df > 0, statistic, np.nan)
-        return statistic, df, chdtrc(np.maximum(df, 1), statistic)
+        return (
+            statistic,
+            df,
+            one_df_pvalue(statistic) if self.total.shape[1] == 1 else chdtrc(np.maximum(df, 1), statistic),
+        )
 
     def z(self, discrete: Array) -> Array:
         """(tests, kinds): each score over its standard error, with the same care for `discrete` tests."""
@@ -99,6 +103,11 @@ class ScoreTests:
         values, vectors = np.linalg.eigh(cov * outer(scale))
         kept = values > ABSORBED
         return (np.einsum("tk,tkm->tm", z, vectors) ** 2 * kept / np.where(kept, values, 1)).sum(1), kept.sum(1)
+
+
+def one_df_pvalue(statistic: Array) -> Array:
+    """Of a χ² on one degree of freedom. For millions of pairs, `chdtrc` would take most of the time."""
+    return erfc(np.sqrt(statistic / 2))
 
 
 def can_adjust(solution: Solution, tests: int) -> bool:

@@ -36,7 +36,7 @@ def simulated_twin(solution: Solution, size: int) -> Iterator[Responses]:
     chosen = np.repeat(np.arange(len(rates)), (rates + rng.random(len(rates))).astype(int))
     weights = persons.row_weights()[chosen] / rates[chosen]
     weights = weights * responses.nobs / weights.sum()
-    model, pieces = ScoringModel.of(solution), -(-int(responses.grid.person_counts[chosen].sum()) // _PIECE)
+    model, pieces = ScoringModel.of(solution, solution.x), -(-int(responses.grid.person_counts[chosen].sum()) // _PIECE)
     for span in spans(len(chosen), -(-len(chosen) // pieces)):
         copies = responses.take(chosen[span])
         # Responses are drawn in one order, so that a wide and a long table of the same data have the same twin.
