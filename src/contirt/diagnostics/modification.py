@@ -72,7 +72,7 @@ def modindices(solution: Solution) -> pd.DataFrame:
     """The table of `modindices()`: `lhs op rhs block mi epc pvalue`, largest first, without the unidentified."""
     responses, candidates, blocks = solution.responses, _Candidates.of(solution), len(solution.table.blocks)
     exact, robust = _is_exact(solution, candidates), solution.spec.se == "robust" and not responses.moments
-    _require_room(solution, candidates, from_persons=robust or not exact)
+    _require_room(solution, candidates, exact, robust)
     # One block's tests of pairs are those of `local_dependence()`, unless their units are needed for `epc`.
     tests = _tests(solution, candidates, by_block=blocks > 1 or not exact) if robust or not exact else None
     if tests is None or exact:
@@ -105,11 +105,11 @@ def _is_exact(solution: Solution, candidates: _Candidates) -> bool:
     return bool(responses.moments) or (is_normal and is_small and table.size <= MOST_REGRESSORS)
 
 
-def _require_room(solution: Solution, candidates: _Candidates, from_persons: bool) -> None:
+def _require_room(solution: Solution, candidates: _Candidates, exact: bool, robust: bool) -> None:
     """Only pairs in a long test can do without allowing for the estimates."""
     table, pairs, blocks = solution.table, candidates.pairs, len(solution.table.blocks)
-    if from_persons:
-        needs_pairs = pairs.items <= SHORT and not _is_exact(solution, candidates)
+    if robust or not exact:
+        needs_pairs = pairs.items <= SHORT and not exact
         regressed = max(candidates.others, len(pairs) * needs_pairs)
         fits = not regressed or can_adjust(solution, blocks * regressed)
     else:
@@ -119,6 +119,8 @@ def _require_room(solution: Solution, candidates: _Candidates, from_persons: boo
             f"modindices() would test {blocks * len(candidates):,} parameters against the model's {table.size:,}, "
             "which takes too much memory or time. Fit fewer items, groups or covariate levels at a time, or use "
             "local_dependence() for pairs of items."
+            + ' With se="standard" there are indices, but no robust p-values.'
+            * (exact and robust)
         )
 
 
