@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from contirt.arrays import Seed
 from contirt.calibration import Calibration
@@ -129,15 +128,14 @@ class Fit:
         """Wald intervals of `params` at the level 1 - `alpha`, in columns 0 and 1 as in statsmodels."""
         if not isinstance(alpha, Real) or not 0 < alpha < 1:
             raise ModelError(f"alpha={shown(alpha)} is not between 0 and 1. Give 0.05 for a 95% interval.")
-        reach = ndtri(1 - alpha / 2) * self.bse
-        return pd.DataFrame({0: self.params - reach, 1: self.params + reach})
+        return self._labelled.conf_int(float(alpha))
 
     def t_test(self, hypothesis: Any) -> Any:
         """Test linear hypotheses one by one, such as `"b[q1] - b[q2] = 0"`. Returns statsmodels' `ContrastResults`."""
         return self._labelled.test("t_test", hypothesis)
 
     def wald_test(self, hypothesis: Any, *, scalar: bool = True) -> Any:
-        """Test linear hypotheses jointly, such as `"a[q1] = a[q2], a[q2] = a[q3]"`, by a χ²."""
+        """Test linear hypotheses jointly, such as `"a[q1] = a[q2], a[q2] = a[q3]"`, by a χ², or with clusters an F."""
         return self._labelled.test("wald_test", hypothesis, scalar=scalar)
 
     def item_params(self) -> pd.DataFrame:

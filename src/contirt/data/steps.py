@@ -82,9 +82,9 @@ def _tidy(steps: Array) -> Array:
     return np.array([float(f"{step:.9g}") for step in distinct])[places].reshape(steps.shape)
 
 
-def _on_grid(distances: Array, step: Array | float) -> Array:
+def _on_grid(distances: Array, step: Array | float, near: float = _NEAR) -> Array:
     multiples = distances / step
-    return abs(multiples - multiples.round()) < _NEAR
+    return abs(multiples - multiples.round()) < near
 
 
 def _best_grid(distinct: Array, counts: Array, grids: list[tuple[float, float]]) -> tuple[float, float]:
@@ -109,7 +109,12 @@ def _common_grid(distinct: Array, counts: Array, gap: float) -> tuple[float, flo
         if len(values) > 2 and (step := float(np.median(np.diff(values)))) >= gap * 0.999:
             # Shares typed to few digits have uneven gaps, so their step is that of the whole run.
             even = np.ptp(values) / np.maximum((np.diff(values) / step).round(), 1).sum()
-            found = _best_grid(distinct, counts, [(step, 0.0), (step, np.nan), (even, 0.0), (even, values[0] % even)])
+            whole = _best_grid(distinct, counts, [(1 / round(1 / even), 0.0)])
+            found = _best_grid(distinct, counts, [(step, 0.0), (step, np.nan), (even, values[0] % even)])
+            if not np.isnan(whole[1]) and not (
+                counts @ _on_grid(distinct - found[1], found[0], 1e-6) > 0.9 * counts.sum()
+            ):
+                found = whole
             if not np.isnan(found[1]) and found[0] <= 0.5:
                 return found
     return None

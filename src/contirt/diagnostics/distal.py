@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, ndtr
 
 from contirt.arrays import Array
 from contirt.data.columns import to_numbers
 from contirt.diagnostics.classification import Classification, require_mixture
 from contirt.errors import DataError, ModelError, shown
+from contirt.inference.few_clusters import Reference
 from contirt.inference.solution import Solution
 
 _FEWEST_ASSIGNED = 2
@@ -75,7 +75,12 @@ def distal(solution: Solution, outcome: Any) -> Distal:
     influence = -_through_estimates(solution, shares, assigned, means)
     influence[:, persons.counted] += weighted * (values - means @ shares)
     influence = correction @ (influence if persons.cluster is None else influence @ persons.cluster_sums())
-    return _tested(means, influence @ influence.T, int(known.sum()))
+    return _tested(
+        means,
+        influence @ influence.T,
+        int(known.sum()),
+        solution.clusters.overall if solution.clusters else Reference(),
+    )
 
 
 def _read_outcome(outcome: Any, index: pd.Index) -> Array:
@@ -123,7 +128,7 @@ def _through_estimates(solution: Solution, shares: Array, assigned: Array, means
     return result
 
 
-def _tested(means: Array, cov: Array, nobs: int) -> Distal:
+def _tested(means: Array, cov: Array, nobs: int, reference: Reference) -> Distal:
     count = len(means)
     first, second = np.triu_indices(count, 1)
     contrasts = np.eye(count)[first] - np.eye(count)[second]
@@ -133,11 +138,11 @@ def _tested(means: Array, cov: Array, nobs: int) -> Distal:
     return Distal(
         pd.DataFrame({"mean": means, "mean_se": np.sqrt(np.diag(cov))}, pd.RangeIndex(1, count + 1, name="class")),
         pd.DataFrame(
-            {"difference": differences, "se": errors, "pvalue": 2 * ndtr(-abs(differences) / errors)},
+            {"difference": differences, "se": errors, "pvalue": reference.pvalue(differences / errors)},
             pd.MultiIndex.from_arrays([first + 1, second + 1], names=["class", "other"]),
         ),
         statistic,
         df,
-        float(chdtrc(df, statistic)),
+        reference.wald_pvalue(statistic, df),
         nobs,
     )

@@ -120,15 +120,21 @@ def _of_logits(solution: Solution) -> FitMeasures:
     scaled = _indices(model.scaled, baseline.scaled, per_person) | _rmsea(
         _Misfit(model.total, model.factor * df), per_person
     )
-    values |= _suffixed(_test(model, baseline) | scaled, "scaled")
+    values, note = values | _suffixed(_test(model, baseline) | scaled, "scaled"), None
+    if solution.clusters and df > 0:  # the scaled χ² rejects too often, by far with few clusters
+        is_small = solution.table.answered.sum(1).max() <= MOST_SCALED_ITEMS
+        values["pvalue_scaled"] = chdtrc(df, moment_test(solution, df)) if is_small else np.nan
+        note = "With clusters, the robust p-value is that of a score test, which holds its level where they are few."
+        if np.isnan(values["pvalue_scaled"]):
+            note = f"There is no robust p-value: with clusters it needs four, and at most {MOST_SCALED_ITEMS} items."
     if not solution.responses.is_complete:
         # Misfit is that which complete data would show (Zhang and Savalei 2023).
         totals, traces = _discrepancies(solution, groups), completed_traces(solution, groups)
         model = _Misfit(totals[0], df, traces[0] / df) if df > 0 else model
         baseline = _Misfit(totals[1], baseline_df, traces[1] / baseline_df)
-    return FitMeasures(
-        values | (_suffixed(_indices(model, baseline, per_person), "robust") if model.factor > 0 else {})
-    )
+    if model.factor > 0:
+        values |= _suffixed(_indices(model, baseline, per_person), "robust")
+    return FitMeasures(values, note)
 
 
 def _of_underlying_logits(solution: Solution) -> FitMeasures:

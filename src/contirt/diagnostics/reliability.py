@@ -17,7 +17,7 @@ from contirt.scoring.scores import scored_batches
 
 def reliability(solution: Solution) -> pd.Series | pd.DataFrame:
     """The result of `reliability()`: within each block, for the items that its persons answered."""
-    model = ScoringModel.of(solution)
+    model = ScoringModel.of(solution).for_scores
     sums = np.zeros((4, len(model.blocks), len(model.factors)))
     for block, part in _sums(solution, model):
         sums[:, block] += part

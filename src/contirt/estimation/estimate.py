@@ -11,9 +11,11 @@ from contirt.data.persons import Covariates
 from contirt.data.responses import Responses
 from contirt.errors import ModelError
 from contirt.estimation import multistart, semopy_engine
+from contirt.estimation.boundaries import on_boundaries
 from contirt.estimation.checks import check_model, check_sizes
 from contirt.estimation.optimiser import maximise, newton
-from contirt.estimation.starts import item_moments, start_values, variance_floor
+from contirt.estimation.rivals import rival_loadings
+from contirt.estimation.starts import ItemMoments, item_moments, standard_loadings, start_values, variance_floor
 from contirt.estimation.verdict import (
     DOUBTFUL,
     least_information,
@@ -52,7 +54,7 @@ def estimate(responses: Responses, spec: Spec, *, near: Solution | None = None, 
         nodes = 21 if table.layout.factors == 2 else 2048
         solution = replace(estimate(responses, replace(spec, quadrature_points=nodes), n_jobs=n_jobs), spec=spec)
     if not solution.table.is_mixture and least_information(solution) < DOUBTFUL:
-        if solution.converged:
+        if solution.converged and not (solution.barrier or solution.pinned):
             polished = newton(solution.problem.objective, solution.x, solution.floor, TOLERANCE**2, solution.sites)
             solution = replace(solution, x=polished.x, llf=polished.llf, information=polished.information)
         refuse_unidentified(solution)
@@ -78,10 +80,20 @@ def _solve(
     if near is not None:
         return _from_solution(problem, spec, near, near.parameters)
     if table.is_mixture:
-        return multistart.search(problem, spec, _one_class(responses, spec), n_jobs)
+        return on_boundaries(multistart.search(problem, spec, _one_class(responses, spec), n_jobs))
 
     moments = item_moments(problem)
-    x = start_values(problem, moments)
+    standard = standard_loadings(table, moments)
+    first = _from_start(problem, spec, moments, standard, obstacle)
+    others = [_from_start(problem, spec, moments, each, obstacle) for each in rival_loadings(table, moments, standard)]
+    best, *lower = sorted([first, *(each for each in others if each.converged)], key=lambda each: -round(each.llf, 2))
+    rival = next((each.llf for each in lower if each.converged and each.llf < best.llf - 0.01), None)
+    return best if rival is None else replace(best, rival=rival)
+
+
+def _from_start(problem: Problem, spec: Spec, moments: ItemMoments, standard: Array, obstacle: str | None) -> Solution:
+    """By semopy where it can, and then natively. `standard` are the standardised loadings to start from."""
+    table, x = problem.table, start_values(problem, moments, standard)
     floor, engine = variance_floor(table, moments, x), "native"
     if spec.engine == "semopy" or (spec.engine == "auto" and not obstacle and semopy_engine.is_quick(table)):
         found = semopy_engine.fit_with_semopy(problem, x, floor)
@@ -96,7 +108,7 @@ def _solve(
     optimum = maximise(problem, x, floor)
     if not np.isfinite(optimum.llf):
         raise ModelError("The fixed values describe no distribution, as when a correlation exceeds 1. Change them.")
-    return Solution(problem, spec, floor=floor, engine=engine, **vars(optimum))
+    return on_boundaries(Solution(problem, spec, floor=floor, engine=engine, **vars(optimum)))
 
 
 def _from_solution(problem: Problem, spec: Spec, near: Solution, parameters: Parameters) -> Solution:
@@ -113,7 +125,7 @@ def _from_solution(problem: Problem, spec: Spec, near: Solution, parameters: Par
     optimum = maximise(
         problem, project(table, parameters), floor, like=parameters, metric=metric, tolerance=spec.tolerance
     )
-    return Solution(problem, spec, floor=floor, engine="native", **vars(optimum))
+    return on_boundaries(Solution(problem, spec, floor=floor, engine="native", **vars(optimum)))
 
 
 def _one_class(responses: Responses, spec: Spec) -> Solution:
@@ -146,4 +158,4 @@ def _via_centred_covariates(responses: Responses, spec: Spec, table: ParameterTa
     if table.layout.class_terms:
         parameters.logits[:, 0] -= parameters.logits[:, 1:] @ means[1]
     solution = _from_solution(Problem.of(responses, table, spec.quadrature_points), spec, near, parameters)
-    return replace(solution, engine=near.engine, starts=near.starts)
+    return replace(solution, engine=near.engine, starts=near.starts, rival=near.rival)

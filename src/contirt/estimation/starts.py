@@ -71,11 +71,10 @@ def variance_floor(table: ParameterTable, moments: ItemMoments, start: Array) ->
     return table.average(floors)
 
 
-def start_values(problem: Problem, moments: ItemMoments) -> Array:
-    """A vector near the maximum, for a model without classes."""
+def start_values(problem: Problem, moments: ItemMoments, standard: Array) -> Array:
+    """A vector near the maximum, for a model without classes, from `standard_loadings`."""
     table, responses = problem.table, problem.responses
     layout = table.layout
-    standard = _standard_loadings(table, moments)
     unique = 1 - (standard**2).sum(1)
     means, scale = table.family.start(moments.means, moments.variances, unique)
     pooled_scale = np.average(scale, axis=0, weights=moments.counts + 1e-9)
@@ -120,7 +119,7 @@ def _feasible(problem: Problem, x: Array) -> Array:
     raise ModelError("The fixed values describe no distribution, as when a correlation reaches 1. Change them.")
 
 
-def _standard_loadings(table: ParameterTable, moments: ItemMoments) -> Array:
+def standard_loadings(table: ParameterTable, moments: ItemMoments) -> Array:
     """(items, factors). The factor with most items goes first, and each takes from what those before it left."""
     acts, left = np.asarray(table.acts.loadings.any(0)), moments.correlations.copy()
     loadings = np.zeros(acts.shape)

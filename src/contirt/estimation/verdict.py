@@ -9,8 +9,10 @@ import numpy as np
 from contirt.arrays import Array, diagonal, outer
 from contirt.data.items import two_valued
 from contirt.errors import ContirtWarning, ConvergenceWarning, HeywoodWarning, ModelError, listed, shown
+from contirt.estimation.boundaries import PERFECT, VANISHED, unexplained_shares
 from contirt.inference.factorisation import Factorisation
 from contirt.inference.solution import Solution
+from contirt.likelihood.restraint import covariance_matrices
 from contirt.model.identification import undetermined
 from contirt.model.listing import describe
 
@@ -18,7 +20,6 @@ from contirt.model.listing import describe
 DOUBTFUL = 1e-4  # a singular matrix can look like this until the search has gone on to full precision
 SINGULAR = 1e-9
 _STEP_SLOPE = 20  # logits per standard deviation of θ
-_PERFECT = 5e-3  # the least eigenvalue of a correlation matrix that counts as singular
 
 
 def least_information(solution: Solution) -> float:
@@ -69,14 +70,14 @@ def _improper(solution: Solution) -> list[str]:
     """The sets of factors or residuals that are perfectly correlated."""
     table, parameters, found = solution.table, solution.parameters, []
     among = list(table.layout.correlated)
-    residuals = parameters.residual + parameters.psi[:, among, None] * np.eye(len(among))
+    factors, residuals = covariance_matrices(parameters)
     for kind, names, covs in (
-        ("factors", table.factors, parameters.disturbance),
+        ("factors", table.factors, factors),
         ("residuals of", [table.items[item] for item in among], residuals),
     ):
         for block, cov in zip(table.blocks, covs if len(names) > 1 else (), strict=False):
             values, vectors = np.linalg.eigh(cov / outer(np.sqrt(diagonal(cov))))
-            if values[0] < _PERFECT:
+            if values[0] < (20 * PERFECT if solution.barrier else PERFECT):
                 where = f" in {shown(block)}" if len(table.blocks) > 1 else ""
                 found.append(f"the {kind} {listed(names[k] for k in np.flatnonzero(abs(vectors[:, 0]) > 0.2))}{where}")
     return found
@@ -101,8 +102,8 @@ def cautions(solution: Solution) -> list[ContirtWarning]:
             (
                 table.items,
                 table.free.psi,
-                "The residual variance of {} reached zero (a Heywood case), so its a is only a lower bound and it "
-                "dominates the scores of those who answered it. Collect more responses, drop the item, or pool the "
+                "The residual variance of {} reached zero (a Heywood case), so its a is only a lower bound and "
+                "has no standard error. Collect more responses, drop the item, or pool the "
                 "items with ct.sample_posterior.",
             ),
             (
@@ -118,6 +119,14 @@ def cautions(solution: Solution) -> list[ContirtWarning]:
                 found.append(
                     HeywoodWarning(text.format(listed((names[k] for k in np.flatnonzero(flags.any(0))), 30) + where))
                 )
+    if (explained := unexplained_shares(solution) < VANISHED).any():
+        found.append(
+            HeywoodWarning(
+                f"What predicts the factor {listed(table.factors[k] for k in np.flatnonzero(explained.any(0)))} "
+                "explains all of its variance (a Heywood case), so its coefficients in sem_params() are in effect "
+                "infinite. item_params() and scores hold. Merge the factor with its predictors, or remove a path."
+            )
+        )
     for subject in _improper(solution):
         found.append(HeywoodWarning(f"In the estimates {subject} are perfectly correlated. Merge them, or drop one."))
     if steps := steep_items(solution):
@@ -125,6 +134,14 @@ def cautions(solution: Solution) -> list[ContirtWarning]:
             HeywoodWarning(
                 f"θ predicts the binary items {listed(steps)} almost without error, so their slopes, or the variance "
                 "of θ, are in effect infinite. Drop such an item, or pool the items with ct.sample_posterior."
+            )
+        )
+    if solution.rival is not None:
+        found.append(
+            ContirtWarning(
+                f"The likelihood has a rival maximum, lower by {solution.llf - solution.rival:.2f}, at which a factor "
+                "follows other items. So they measure more than one thing: see local_dependence(), and add a factor "
+                "or a residual covariance."
             )
         )
     if not solution.converged:

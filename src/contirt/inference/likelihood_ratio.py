@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigvalsh
-from scipy.special import chdtrc
 
+from contirt.arrays import Array
 from contirt.inference.factorisation import Factorisation
-from contirt.inference.sandwich import score_products
+from contirt.inference.few_clusters import Reference
+from contirt.inference.sandwich import cluster_scores, score_products
 from contirt.inference.solution import Solution
 from contirt.likelihood.integration import Integration
 
@@ -36,7 +37,8 @@ def likelihood_ratio(restricted: Solution, general: Solution, *, releases_cells:
     if "robust" in (restricted.spec.se, general.spec.se):
         factor = _scaling_of_release(restricted, general, df) if releases_cells else np.nan
         statistic /= factor if factor > 0 else _scaling(restricted, general, df)
-    return RatioTest(statistic, df, float(chdtrc(df, statistic)))
+    reference = general.clusters.overall if general.clusters else Reference()
+    return RatioTest(statistic, df, reference.scaled_pvalue(statistic, df))
 
 
 def comparable_llfs(*solutions: Solution) -> list[float]:
@@ -72,8 +74,20 @@ def _scaling_of_release(restricted: Solution, general: Solution, df: int) -> flo
     )
     x, among = table.average(embedded), np.ix_(kept, kept)
     inverse = Factorisation(general.problem.objective.information(x, restricted_sites)[among]).inverse()
-    trace = np.vdot(inverse, score_products(general.problem, x, restricted_sites)[among]) + general.held.sum()
-    return float(trace - restricted.robust_trace) / df
+    if general.clusters:
+        products = general.clusters.centred_products(cluster_scores(general.problem, x, restricted_sites))
+    else:
+        products = score_products(general.problem, x, restricted_sites)
+    return float(np.vdot(inverse, products[among]) + general.held.sum() - _trace(restricted)) / df
+
+
+def _products(solution: Solution) -> Array:
+    return solution.clusters.centred_products(solution.cluster_scores) if solution.clusters else solution.score_products
+
+
+def _trace(solution: Solution) -> float:
+    """`robust_trace`, without what the groups' disagreement with shared parameters adds to that of clusters."""
+    return float(np.vdot(solution.inverse_information, _products(solution)) + solution.held.sum())
 
 
 def _scaling(restricted: Solution, general: Solution, df: int) -> float:
@@ -82,9 +96,9 @@ def _scaling(restricted: Solution, general: Solution, df: int) -> float:
     What it estimates is a mean of values no smaller than the least eigenvalue of information⁻¹ · score products.
     Being a difference of two traces it can fall below that, even below zero. The mean eigenvalue then takes its place.
     """
-    factor, mean = (general.robust_trace - restricted.robust_trace) / df, general.robust_trace / general.table.size
+    factor, mean = ((trace := _trace(general)) - _trace(restricted)) / df, trace / general.table.size
     if not factor < mean / 2:
         return factor
     kept = np.ix_(~general.held, ~general.held)
-    least = eigvalsh(general.score_products[kept], general.free_information, subset_by_index=[0, 0])[0]
+    least = eigvalsh(_products(general)[kept], general.free_information, subset_by_index=[0, 0])[0]
     return factor if factor > max(least, mean / 20) else mean

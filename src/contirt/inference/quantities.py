@@ -199,7 +199,8 @@ class Quantities:
                 rows, (part @ solution.covariance)[rows, part.indices] * part.data, part.shape[0]
             )
         errors = np.sqrt(np.maximum(variances, 0))
-        if solution.at_floor.any():
+        if solution.held.any():  # nor has one that rests on nothing but held parameters
+            errors[(abs(jacobian) @ solution.held > 0) & (abs(jacobian) @ ~solution.held == 0)] = np.nan
             variances_only = solution.at_floor & (
                 np.isin(np.arange(len(solution.x)), solution.table.free.psi) | (not solution.has_paths)
             )

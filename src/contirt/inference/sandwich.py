@@ -11,15 +11,21 @@ from contirt.likelihood.passes import Starts
 from contirt.likelihood.problem import Problem
 
 
+def cluster_scores(problem: Problem, x: Array, starts: Starts | None = None) -> Matrix:
+    """(free parameters, clusters): the total of each cluster's weighted scores."""
+    totals, spread, found = (
+        problem.responses.persons.cluster_sums(),
+        problem.objective.spread,
+        problem.scores(x, starts),
+    )
+    summed: Matrix = sum(spread(sparse.csr_array(scores) @ totals[rows], at) for rows, at, scores in found)
+    return summed.toarray() if summed.nnz > np.prod(summed.shape) / 20 else summed
+
+
 def score_products(problem: Problem, x: Array, starts: Starts | None = None) -> Array:
-    """The sum of the outer products of the weighted scores of persons, or of clusters."""
-    persons, found = problem.responses.persons, problem.scores(x, starts)
-    if persons.cluster is not None:
-        totals, spread = persons.cluster_sums(), problem.objective.spread
-        summed: Matrix = sum(spread(sparse.csr_array(scores) @ totals[rows], at) for rows, at, scores in found)
-        return gram(summed.toarray() if summed.nnz > np.prod(summed.shape) / 20 else summed)
+    """The sum of the outer products of the persons' weighted scores."""
     result, parts = np.zeros((len(x),) * 2), dict[bytes, tuple[Array, Array]]()
-    for _, positions, scores in found:
+    for _, positions, scores in problem.scores(x, starts):
         before = parts.get(positions.tobytes())
         parts[positions.tobytes()] = positions, gram(scores) if before is None else before[1] + gram(scores)
     for positions, part in parts.values():

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from contirt.arrays import Array
+from contirt.arrays import Array, Matrix, dense, gram
 from contirt.data.responses import Responses
 from contirt.inference.covariate_moments import CovariateSample
 from contirt.inference.factorisation import Factorisation
-from contirt.inference.sandwich import sandwich, score_products
+from contirt.inference.few_clusters import Clusters, Reference
+from contirt.inference.sandwich import cluster_scores, sandwich, score_products
 from contirt.likelihood import classes
 from contirt.likelihood.batch import design_of
 from contirt.likelihood.passes import Starts
@@ -47,6 +48,9 @@ class Solution:
     sites: Starts
     engine: str
     starts: tuple[Start, ...] = ()
+    rival: float | None = None  # the log-likelihood of the next maximum, if one was found
+    barrier: float = 0.0  # these two are those of `Restrained`, on a boundary
+    pinned: tuple[int, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -74,7 +78,7 @@ class Solution:
     @cached_property
     def held(self) -> Array:
         """Which free parameters are on a boundary, or on their way to infinity. They count as fixed."""
-        return self.at_floor | (abs(self.x) >= self.table.reach)
+        return self.at_floor | (abs(self.x) >= self.table.reach) | np.isin(np.arange(len(self.x)), self.pinned)
 
     @property
     def free_information(self) -> Array:
@@ -94,7 +98,38 @@ class Solution:
     @cached_property
     def score_products(self) -> Array:
         """The middle of the sandwich."""
-        return score_products(self.problem, self.x, self.sites)
+        return gram(self.cluster_scores) if self.clusters else score_products(self.problem, self.x, self.sites)
+
+    @cached_property
+    def clusters(self) -> Clusters | None:
+        """Those of the design, if it has any."""
+        return Clusters.of(self.responses.persons)
+
+    @cached_property
+    def cluster_scores(self) -> Matrix:
+        """(free parameters, clusters)."""
+        return cluster_scores(self.problem, self.x, self.sites)
+
+    def influence(self, jacobian: Matrix) -> Array:
+        """(quantities, clusters): how each cluster moves the quantities that have this Jacobian."""
+        return dense(jacobian @ self.inverse_information @ self.cluster_scores)
+
+    def reference(self, jacobian: Matrix) -> Reference:
+        """The distribution of those quantities over their standard errors."""
+        if self.clusters is None:
+            return Reference()
+        if len(self.clusters.members) == 1:
+            return self.clusters.overall
+        return self.clusters.reference_of(self.influence(jacobian))
+
+    @cached_property
+    def without_error(self) -> Array:
+        """Which free parameters have no standard error: those `held`, and those whose size a pinned path sets."""
+        table, flags = self.table, np.append(self.held, False)
+        for block, factor, _ in np.argwhere(np.isin(table.free.paths, self.pinned)):
+            free = table.free[block]
+            flags[np.concatenate([free.paths[factor], free.paths[:, factor], free.coefs[factor]])] = True
+        return flags[:-1]
 
     @cached_property
     def covariance(self) -> Array:
@@ -107,6 +142,16 @@ class Solution:
     def robust_trace(self) -> float:
         """tr(information⁻¹ · score products), which scales tests. It is the number of parameters under normality."""
         return float(np.vdot(self.inverse_information, self.score_products) + self.held.sum())
+
+    @cached_property
+    def variance_errors(self) -> Array:
+        """(blocks, items): the normal-theory error of each ψ, as if one that is held at zero could pass it."""
+        variances, free = np.append(np.diag(self.inverse_information), 0.0), self.table.free.psi
+        for position in np.intersect1d(free, np.flatnonzero(self.at_floor)):
+            row = self.information[position]
+            left = row[position] - row @ self.inverse_information @ row
+            variances[position] = 1 / (left if left > 0 else self.score_products[position, position])
+        return np.sqrt(np.nan_to_num(np.maximum(variances, 0)))[free]
 
     @cached_property
     def class_design(self) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from contirt.arrays import Array, diagonal, invert, outer
 from contirt.families.terms import Terms
 from contirt.model.parameters import Layout, Parameters
 
+_SINGULAR = 1e7  # a variance over what the other factors leave of it
 FLAT = 1e10  # a prior variance this many times larger leaves the likelihood alone
 
 
@@ -48,6 +49,11 @@ class Component:
             disturbance[..., : self.given.factors, : self.given.factors] *= FLAT
         precision, logdet = invert(disturbance[..., None])
         self.precision, self.logdet = precision[..., 0], logdet
+        if self.factors > 1:  # this near a singular matrix, rounding could give any likelihood, so it gets none
+            self.logdet = (
+                logdet
+                + np.where(diagonal(self.precision) * diagonal(disturbance) < _SINGULAR, 0, np.nan).sum(-1)[..., None]
+            )
         self.to_disturbance = _identity(*self.layout.shapes["paths"]) - parameters.paths  # ζ from t
         self.weighted = self.precision @ self.to_disturbance
 
@@ -96,6 +102,6 @@ def _with_independent_residuals(parameters: Parameters) -> Parameters:
     cov = working.disturbance[..., layout.factors :, layout.factors :]
     variances = parameters.psi[..., among]
     least = np.linalg.eigvalsh(np.nan_to_num(cov / outer(np.sqrt(variances))))[..., :1]
-    working.psi[..., among] = variances * least / 2
+    working.psi[..., among] = variances * np.where(least > 1 / _SINGULAR, least, np.nan) / 2
     diagonal(cov)[:] -= working.psi[..., among]
     return working

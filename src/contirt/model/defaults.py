@@ -63,8 +63,8 @@ def _structural_rows(stated: Rows, spec: Spec, variables: Variables, terms: Term
             )
     indicators = np.isin(factors, stated.rhs[stated.is_loading])
     # As in lavaan, factors covary if nothing predicts them, or if they are outcomes that predict nothing.
-    # covariates= has no say in that.
-    paths = acting[(acting.target >= count) & (acting.source != variables.one)]
+    # A path that is fixed to zero counts, and covariates= does not.
+    paths = stated[~stated.is_covariance & (stated.target >= count) & (stated.source != variables.one)]
     exogenous = ~np.isin(factors, paths.target)
     final = ~exogenous & ~np.isin(factors, paths.source[~paths.is_loading]) & ~indicators
     for chosen in (factors[exogenous], factors[final]):

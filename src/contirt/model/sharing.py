@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 import numpy as np
 
 from contirt.arrays import Array
-from contirt.errors import ModelError, listed, shown
+from contirt.errors import ModelError, shown
 from contirt.model.rows import FIXED, Rows, Variables
 from contirt.model.spec import Spec
 
@@ -16,7 +14,6 @@ ANCHORED = -1  # fixed item parameters set the scale, not a factor's own varianc
 
 def shared_rows(rows: Rows, spec: Spec, variables: Variables) -> Array:
     """Which rows of a template are one parameter in all of several blocks."""
-    _refuse_lone_labels(spec)
     count, equal = len(variables.items), {*spec.equal, *(["alpha"] if spec.preset.slope else [])}
     is_extra = rows.source >= variables.first_extra
     kinds = {
@@ -25,30 +22,29 @@ def shared_rows(rows: Rows, spec: Spec, variables: Variables) -> Array:
         "a": (rows.target < count) & (rows.source == rows.target),
     }
     shared = np.full(len(rows), False)
-    for name in equal:
+    for name, chosen in kinds.items():
         freed = [variables.items.index(item) for item, names in spec.free.items() if {name, "alpha"} & {*names}]
-        shared |= kinds[name] & ~np.isin(rows.target, freed)
-    if len(labelled := np.flatnonzero(rows.label != "")):
-        apart = set(rows.label[labelled[~shared[labelled]]])
-        if split := [row for row in labelled if shared[row] and rows.label[row] in apart]:
-            names = dict.fromkeys(variables.numbered[target].name for target in rows.target[split])
+        is_freed = chosen & np.isin(rows.target, freed) if freed else np.full(len(rows), False)
+        if tied := [row for row in np.flatnonzero(is_freed) if rows.label[row] and rows.label[row][:2] != "c("]:
             raise ModelError(
-                f"A label in model= ties a parameter of {listed(names)}, which equal= shares, to one that "
-                "is not shared. Remove the label, or share or free all that it ties."
+                f"The label {shown(rows.label[tied[0]])} in model= is one parameter in every block, so free= cannot "
+                f"free the {name} of {shown(variables.items[rows.target[tied[0]]])}. Remove one of them, or give each "
+                "block its own label, as in c(a, b)."
             )
+        shared |= chosen & ~is_freed & (name in equal)
     return shared
 
 
-def _refuse_lone_labels(spec: Spec) -> None:
-    """In lavaan such a label would make the parameter equal across groups, and here it would do nothing."""
-    labelled = [s for s in (spec.syntax.statements if spec.syntax else ()) if isinstance(s.modifier, str)]
-    uses = Counter(statement.modifier for statement in labelled)
-    for statement in labelled:
-        if uses[statement.modifier] == 1:
-            raise statement.refuse(
-                f"the label {shown(statement.modifier)} is used once, and labels tie parameters within a group or "
-                "class only. Remove it. Share item parameters with equal=, and test others with fit.wald_test()."
-            )
+def label_blocks(rows: Rows, blocks: int) -> None:
+    """Give each block its own of the labels in a `c(...)`."""
+    for row in np.flatnonzero(rows.label != ""):
+        if (label := rows.label[row]).startswith("c("):
+            if len(names := label[2:-1].split(",")) != blocks:
+                raise ModelError(
+                    f"{label} in model= has {len(names)} labels, and the model has {blocks} groups or classes. "
+                    "Give one for each, the reference's first."
+                )
+            rows.label[row] = names[rows.block[row]]
 
 
 def identify(rows: Rows, variables: Variables, informed: Array, own: Array) -> tuple[Array, Array]:
@@ -63,8 +59,17 @@ def identify(rows: Rows, variables: Variables, informed: Array, own: Array) -> t
     of_items, intercepts = slopes[rows.rhs[slopes] < count], np.zeros((blocks, count), dtype=int)
     is_intercept = (rows.rhs == variables.one) & (rows.lhs < count)
     intercepts[rows.block[is_intercept], rows.lhs[is_intercept]] = rows.free[is_intercept]
-    unit = _roots(blocks, factors, scale[slopes], rows.free[slopes])
-    origin = _roots(blocks, factors, scale[of_items], intercepts[rows.block[of_items], rows.rhs[of_items]])
+    unit = _roots(blocks * factors, scale[slopes], rows.free[slopes])
+    # The intercept of an item on several factors links none of them to another.
+    at = rows.block[of_items], rows.rhs[of_items]
+    loadings = np.zeros((blocks, count), dtype=int)
+    np.add.at(loadings, at, 1)
+    which = np.where(loadings.max(0)[at[1]] > 1, 1 + scale[of_items] % factors, 0)
+    origin = _roots(
+        blocks * factors,
+        scale[of_items],
+        np.where(intercepts[at] == FIXED, FIXED, intercepts[at] * (factors + 1) + which),
+    )
     is_default = (rows.lhs >= count) & (rows.lhs < variables.one) & ~rows.written
     for roots, chosen in ((unit, rows.rhs == rows.lhs), (origin, rows.rhs == variables.one)):
         places = np.flatnonzero(is_default & chosen)
@@ -73,14 +78,14 @@ def identify(rows: Rows, variables: Variables, informed: Array, own: Array) -> t
     return unit.reshape(blocks, factors), origin.reshape(blocks, factors)
 
 
-def _roots(blocks: int, factors: int, scales: Array, keys: Array) -> Array:
+def _roots(count: int, scales: Array, keys: Array) -> Array:
     """For each scale, the first that shared `keys` link it to; ANCHORED if they link it to a fixed value."""
-    roots = np.arange(blocks * factors)
+    roots = np.arange(count)
     roots[scales[keys == FIXED]] = ANCHORED
-    if blocks == 1:
+    if count == 1:
         return roots
     scales, keys = scales[keys != FIXED], keys[keys != FIXED]
-    parameter = np.unique(keys * factors + scales % factors, return_inverse=True)[1]
+    parameter = np.unique(keys, return_inverse=True)[1]
     while True:
         least = np.full(len(parameter), len(roots))
         np.minimum.at(least, parameter, roots[scales])

@@ -16,6 +16,7 @@ from contirt.model.semopy_access import semopy_session
 
 _TOKEN = re.compile(
     r"""[^\S\n]+ | \#[^\n]* | (?P<end>[\n;]) | (?P<op>=~|~~|~) | (?P<mark>[+*,])
+    | (?P<labels>c\(\s*[A-Za-z][\w.]*(?:\s*,\s*[A-Za-z][\w.]*)+\s*\)(?=\s*\*))
     | (?P<number>-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.]))
     | `(?P<quoted>(?:[^`\n]|``)+)` | (?P<name>\w[\w.]*) | (?P<other>.)""",
     re.VERBOSE,
@@ -29,7 +30,7 @@ _FORMS = (
 _UNSUPPORTED = {
     r":=": "Test linear functions of parameters with fit.t_test() instead.",
     r"==|[<>]": "Give parameters one label to make them equal; inequalities cannot be set.",
-    r"\bc\(": "Say what groups share with equal= and free= instead.",
+    r"\bc\(": "c() takes a label for each group. Say what else they share with equal= and free=.",
     r"(?i)\bstart\b": "Start values are not needed: remove them.",
 }
 _SCORE_COLUMNS = ("n_items", "block")  # what theta() has beside each factor and its _se
@@ -121,7 +122,7 @@ def _lines(text: str) -> Iterator[tuple[str, list[re.Match[str]]]]:
 
 
 def _parse_line(line: str, tokens: list[re.Match[str]]) -> list[Statement]:
-    letters = {"name": "v", "quoted": "v", "number": "n", "op": "o", "other": "?"}
+    letters = {"name": "v", "labels": "v", "quoted": "v", "number": "n", "op": "o", "other": "?"}
     shape = "".join(letters.get(str(token.lastgroup), token[0]) for token in tokens)
     if not _LINE.fullmatch(shape):
         remedy = next((text for form, text in _UNSUPPORTED.items() if re.search(form, line)), _FORMS)
@@ -143,12 +144,14 @@ def _parse_line(line: str, tokens: list[re.Match[str]]) -> list[Statement]:
 
 def _statement(line: str, lhs: re.Match[str], op: str, rhs: re.Match[str], prefix: re.Match[str] | None) -> Statement:
     def name(token: re.Match[str]) -> str:
-        return token["quoted"].replace("``", "`") if token["quoted"] else token[0]
+        return token["quoted"].replace("``", "`") if token["quoted"] else "".join(token[0].split())
 
     modifier: float | str | None = None
     if prefix is not None and prefix[0] != "NA":
         modifier = float(prefix[0]) if prefix["number"] else name(prefix)
     statement = Statement(name(lhs), op, name(rhs), modifier, line)
+    if prefix is not None and (prefix["labels"] or prefix["quoted"]) and re.search(r"\bNA\b|^`c\(", prefix[0]):
+        raise statement.refuse("c() takes a label for each group, and NA is none. Give each its own name.")
     if isinstance(modifier, float) and not (modifier == 0 or 1e-6 <= np.abs(modifier) <= 1e6):
         raise statement.refuse(f"{modifier:g} is too extreme a value. Use 0, or a size between 1e-6 and 1e6.")
     if not rhs["number"]:

@@ -16,7 +16,7 @@ from contirt.model.cells import CellMap, cells_of
 from contirt.model.defaults import template_rows
 from contirt.model.parameters import Layout, Parameters
 from contirt.model.rows import FIXED, Rows, Variables
-from contirt.model.sharing import identify, shared_rows
+from contirt.model.sharing import identify, label_blocks, shared_rows
 from contirt.model.spec import Spec
 
 MOST_PARAMETERS = 12_500
@@ -97,14 +97,17 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
     if len(blocks) * layout.size > 100 * MOST_PARAMETERS:
         raise _too_large(f"{len(blocks):,} blocks of {layout.items:,} items")
 
-    # A parameter is first known by its earliest cell, in its block or before all blocks if they share it.
+    # A parameter is first known by its earliest cell, in its block or before all blocks if they share it. A label
+    # is one parameter wherever it stands, whatever else is shared.
     cells = cells_of(template, variables, layout)
-    keys, firsts = cells[0].copy(), dict[str, int]()
-    for row in np.flatnonzero(template.label != ""):
-        keys[row] = firsts.setdefault(template.label[row], keys[row])
     shared = shared_rows(template, spec, variables) if len(blocks) > 1 else False
     offsets, rows = layout.size * np.arange(1, len(blocks) + 1)[:, None], template.tiled(len(blocks))
-    rows.free[:] = np.where(template.free == FIXED, FIXED, keys + offsets * np.logical_not(shared)).ravel()
+    rows.free[:] = np.where(template.free == FIXED, FIXED, cells[0] + offsets * np.logical_not(shared)).ravel()
+    label_blocks(rows, len(blocks))
+    firsts = dict[str, int]()
+    for row in np.flatnonzero((rows.label != "") & (rows.free != FIXED)):
+        own = cells[0, row % len(template)] + offsets[rows.block[row], 0]
+        rows.free[row] = firsts.setdefault(rows.label[row], own)
     rows.free[(rows.block == 0) & (rows.lhs == variables.membership)] = FIXED
 
     values, cells, own = layout.defaults(len(blocks)), np.tile(cells, len(blocks)), (cells[0] + offsets).ravel()

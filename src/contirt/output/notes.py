@@ -79,6 +79,9 @@ def _data_notes(solution: Solution) -> Iterator[str]:
         step, share = _steps(responses, responses.bound_counts.sum(1) > 0), _percent(count / given)
         yield f"Responses on a bound: {count:,} ({share}; {step}). They are {TREATMENTS[coding.boundary]}."
     yield from step_notes(solution)
+    if solution.clusters:
+        df = float(solution.clusters.overall.df)
+        yield f"Tests and intervals allow for the number of clusters: t and F on up to {df:,.0f} degrees of freedom."
 
 
 def _steps(responses: Responses, chosen: Array) -> str:

@@ -127,7 +127,9 @@ def _paired(table: pd.DataFrame) -> pd.DataFrame:
 def _facts(solution: Solution) -> pd.DataFrame:
     responses, criteria = solution.responses, information_criteria(solution)
     roles, coding = responses.persons.roles, responses.coding
-    errors = solution.spec.se + (f", clustered by {roles.cluster}" if roles.cluster is not None else "")
+    errors = solution.spec.se + (
+        f", {len(solution.clusters):,} clusters by {roles.cluster}" if solution.clusters else ""
+    )
     treatment = {"Boundary": coding.boundary, "Rounding": "modelled" if coding.rounding else "not modelled"}
     facts = {
         "Persons": f"{responses.nobs:,}" + (f", weighted by {roles.weights}" if roles.weights is not None else ""),

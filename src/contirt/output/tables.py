@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import ndtr
 
 from contirt.arrays import Array, Matrix, gram
-from contirt.errors import ModelError, listed
+from contirt.errors import ContirtWarning, ModelError, listed, warn
+from contirt.inference.few_clusters import Reference
 from contirt.inference.quantities import Quantities, label_of
 from contirt.inference.solution import Solution
 from contirt.model.listing import Row, block_rows
@@ -23,13 +23,20 @@ def _all_rows(solution: Solution) -> list[tuple[int, Row]]:
     return [(block, row) for block in range(len(table.blocks)) for row in block_rows(table, block)]
 
 
+def _chooser(positions: Array, size: int) -> Matrix:
+    """The Jacobian of these free parameters, or of nothing at -1."""
+    return sparse.csr_array(
+        (1.0 * (positions >= 0), np.maximum(positions, 0), np.arange(len(positions) + 1)), (len(positions), size)
+    )
+
+
 def sem_table(solution: Solution) -> pd.DataFrame:
     """The table of `sem_params()`."""
     table = solution.table
     blocks, rows = zip(*_all_rows(solution), strict=True)
     cells = list(blocks), [row.cell for row in rows]
     est, positions = solution.parameters.cells[cells] + 0.0, table.free.cells[cells]
-    errors = np.where(solution.held, np.nan, np.sqrt(np.maximum(np.diag(solution.covariance), 0)))
+    errors = np.where(solution.without_error, np.nan, np.sqrt(np.maximum(np.diag(solution.covariance), 0)))
     se, first = np.append(errors, 0.0)[positions], table.layout.slices["extras"].start
     for place in (place for place, row in enumerate(rows) if row.op == "|"):
         extra, item = divmod(rows[place].cell - first, table.layout.items)
@@ -47,7 +54,7 @@ def sem_table(solution: Solution) -> pd.DataFrame:
             "est": est,
             "se": se,
             "z": z,
-            "pvalue": 2 * ndtr(-abs(z)),
+            "pvalue": solution.reference(_chooser(positions, table.size)).pvalue(z),
         }
     )
 
@@ -86,9 +93,7 @@ class LabelledParameters:
             if table.free.cells[block, row.cell] >= 0
         ]
         positions = np.array([table.free.cells[block, row.cell] for block, row, _ in paths], dtype=int)
-        chooser = sparse.csr_array(
-            (np.ones(len(paths)), positions, np.arange(len(paths) + 1)), (len(paths), table.size)
-        )
+        chooser = _chooser(positions, table.size)
         named = [f"{row.lhs.name}{row.op}{rhs.name}{label_of(blocks[block])}" for block, row, rhs in paths]
         labels = pd.Index([*quantities.items.labels(), *latent, *named])
         values, errors = (
@@ -96,7 +101,10 @@ class LabelledParameters:
             for items, others, more in zip(
                 quantities.item_estimates,
                 quantities.latent_estimates,
-                (solution.x[positions], quantities.standard_errors(chooser)),
+                (
+                    solution.x[positions],
+                    np.where(solution.without_error[positions], np.nan, quantities.standard_errors(chooser)),
+                ),
                 strict=True,
             )
         )
@@ -122,9 +130,30 @@ class LabelledParameters:
         unknown = np.isnan(self.errors)
         return pd.DataFrame(np.where(unknown[:, None] | unknown, np.nan, self._covariance()), self.labels, self.labels)
 
+    def conf_int(self, alpha: float) -> pd.DataFrame:
+        """Wald intervals."""
+        reach = self.solution.reference(self.jacobian).reach(alpha) * self.errors
+        return pd.DataFrame({0: self.values - reach, 1: self.values + reach}, self.labels)
+
+    def _by_position(self, hypothesis: Any) -> Any:
+        """A contrast whose entries have labels, in the order of the parameters and with zero for the others."""
+        if isinstance(hypothesis, tuple) and hypothesis:
+            return self._by_position(hypothesis[0]), *hypothesis[1:]
+        if isinstance(hypothesis, list) and any(isinstance(row, pd.Series) for row in hypothesis):
+            return np.vstack([self._by_position(row) for row in hypothesis])
+        table = hypothesis.to_frame().T if isinstance(hypothesis, pd.Series) else hypothesis
+        if not isinstance(table, pd.DataFrame) or table.columns.equals(pd.RangeIndex(len(self.labels))):
+            return hypothesis
+        if len(unknown := table.columns[~table.columns.isin(self.labels) | table.columns.duplicated()]):
+            raise ModelError(
+                f"The contrast has {listed(unknown)}, which is no parameter or stands twice. Label it as fit.params "
+                f"is: {listed(self.labels, 4)}."
+            )
+        return table.reindex(columns=self.labels, fill_value=0).to_numpy()
+
     def test(self, method: str, hypothesis: Any, **options: Any) -> Any:
         """statsmodels' `t_test` or `wald_test` of a linear hypothesis."""
-        cov, unknown = self._covariance(), np.isnan(self.errors)
+        cov, unknown, hypothesis = self._covariance(), np.isnan(self.errors), self._by_position(hypothesis)
 
         def variances(matrix: Array) -> Array:
             with np.errstate(invalid="ignore"):  # rounding can take a variance of zero below it
@@ -140,15 +169,39 @@ class LabelledParameters:
                 "The model fixes or shares what the hypothesis names, so that has no sampling error to test it by. "
                 "Free those parameters and fit again."
             )
-        return self._run(method, hypothesis, cov, **options)
+        if (clusters := self.solution.clusters) is None:
+            return self._run(method, hypothesis, cov, **options)
+        influence = self.solution.influence(self.jacobian)
+        reference = clusters.reference(np.ravel(variances(gram(influence[:, each]))) for each in clusters.members)
+        if method == "t_test":
+            df, inflation = np.min(reference.df), np.max(reference.inflation)
+            return self._run(method, hypothesis, cov * inflation, float(df))
+        return self._hotelling(hypothesis, cov, reference.joint(), len(clusters))
 
-    def _run(self, method: str, hypothesis: Any, cov: Array, **options: Any) -> Any:
+    def _hotelling(self, hypothesis: Any, cov: Array, reference: Reference, clusters: int) -> Any:
+        """The F test that takes the place of Wald's χ² when variances come from clusters."""
+        from statsmodels.stats.contrast import ContrastResults
+
+        count = int(self._run("wald_test", hypothesis, np.eye(len(cov)), scalar=True).df_denom)
+        statistic, left = reference.as_f(0.0, count)
+        if np.isnan(left):
+            warn(
+                ContirtWarning(
+                    f"{clusters} clusters are too few to test {count} hypotheses together, so there is no p-value. "
+                    "Test fewer at once, or compare two fits with ct.compare."
+                )
+            )
+        else:
+            statistic, _ = reference.as_f(float(self._run("wald_test", hypothesis, cov, scalar=True).statistic), count)
+        return ContrastResults(F=statistic, df_num=count, df_denom=left)
+
+    def _run(self, method: str, hypothesis: Any, cov: Array, df: float = np.inf, **options: Any) -> Any:
         from statsmodels.base.model import LikelihoodModelResults
 
         names = list(self.labels)
         model = SimpleNamespace(data=SimpleNamespace(param_names=names, cov_names=names), exog_names=names)
-        results = LikelihoodModelResults(model, self.values, normalized_cov_params=cov, use_t=False)
-        results.df_resid = np.inf
+        results = LikelihoodModelResults(model, self.values, normalized_cov_params=cov, use_t=bool(np.isfinite(df)))
+        results.df_resid = df
         try:
             return getattr(results, method)(hypothesis, **options)
         except Exception as error:  # the parser's own error types differ between versions of statsmodels

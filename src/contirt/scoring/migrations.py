@@ -35,7 +35,7 @@ def _from_1(document: Document) -> Document:
                 extras[side][item] = gamma + coefs[factors][item]
         psi = [OGIVE_VARIANCE * value if item["binary"] else value for item, value in zip(items, psi, strict=False)]
         blocks.append(block | {"coefs": [row[:count] for row in coefs], "psi": psi, "extras": extras, "steps": None})
-    return document | {"items": items, "blocks": blocks, "rounding": False, "by_quadrature": True}
+    return document | {"items": items, "blocks": blocks, "rounding": False, "by_quadrature": True, "least_psi": None}
 
 
 MIGRATIONS: tuple[Callable[[Document], Document], ...] = (_from_1,)

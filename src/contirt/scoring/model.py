@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +38,8 @@ class ScoringModel:
     one_scale: bool
     by_quadrature: bool = False  # whether several factors are scored so, and not by expectation propagation
 
+    least_psi: Array | None = None  # (blocks, items): scores take no residual variance to be below this
+
     @classmethod
     def of(cls, solution: Solution, x: Array | None = None) -> ScoringModel:
         """A solution's model, at its estimates or at another vector `x` of its free parameters."""
@@ -54,7 +56,17 @@ class ScoringModel:
             table.available,
             table.one_scale,
             solution.problem.integration.nodes is not None,
+            _least_psi(solution) if x is None else None,
         )
+
+    @cached_property
+    def for_scores(self) -> ScoringModel:
+        """With no ψ below `least_psi`."""
+        if self.least_psi is None:
+            return self
+        parameters = self.parameters.copy()
+        np.maximum(parameters.psi, self.least_psi, out=parameters.psi)
+        return replace(self, parameters=parameters, least_psi=None)
 
     @property
     def is_mixture(self) -> bool:
@@ -110,3 +122,17 @@ class ScoringModel:
     def item_positions(self, items: list[Hashable], option: str) -> Array:
         """The positions of these items."""
         return np.array(locate(items, self.coding.items, option, "item"), dtype=int)
+
+
+def _least_psi(solution: Solution) -> Array | None:
+    """The standard error of each ψ that lies within one of zero.
+
+    The data cannot tell such a ψ from one of that size, and scores that trusted it would claim to be nearly exact.
+    """
+    parameters = solution.parameters
+    reach = parameters.loadings @ parameters.total_effects()
+    common = ((reach @ parameters.disturbance) * reach).sum(-1)
+    if not (parameters.psi < 0.5 * common).any():  # which spares the inverse of the information
+        return None
+    errors = np.minimum(solution.variance_errors, 0.5 * common)
+    return np.where(errors > parameters.psi, errors, 0.0) if (errors > parameters.psi).any() else None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from contirt.arrays import Array, apply, cholesky, spans
+from contirt.arrays import Array, apply, cholesky, outer, spans
 from contirt.data.grid import Grid
 from contirt.data.responses import Responses
 from contirt.errors import DataError, ModelError, require_choice, require_flag, shown
@@ -79,12 +79,24 @@ class Scored:
         return means, np.broadcast_to([np.einsum("kkn->kn", cov)[:factors] for _, cov in pairs], means.shape)
 
     def _maximum(self, block: int) -> tuple[Array, Array]:
-        normal = NormalPosterior(Component(self.parameters[block], flat_prior=True), self.batch)
-        mean, cov = Integrand(normal).mode(1e-20)[:2] if self.batch.terms else (normal.mean, normal.cov)
-        factors = len(self.model.factors)
+        factors, variances = len(self.model.factors), np.diag(self.model.marginal.disturbance[block])
+        mean, cov = self._mode(Component(self.parameters[block], flat_prior=True))
+        # To a factor with no items of its own, those below it are indicators, and their disturbances are errors.
+        for higher in np.flatnonzero(~self.model.parameters.loadings[block].any(0)):
+            parameters = self.parameters[block].copy()
+            direction = np.linalg.solve(
+                parameters.total_effects(), self.model.parameters[block].total_effects()[:, higher]
+            )
+            parameters.disturbance[:] += 100 * _UNBOUNDED * variances[higher] * outer(direction)
+            own_mean, own_cov = self._mode(Component(parameters))
+            mean[higher], cov[higher, higher] = own_mean[higher], own_cov[higher, higher]
         mean, cov = mean[:factors], cov[:factors, :factors]
-        lost = np.einsum("kkn->kn", cov) > _UNBOUNDED * np.diag(self.model.marginal.disturbance[block])[:, None]
+        lost = np.einsum("kkn->kn", cov) > _UNBOUNDED * variances[:, None]
         return np.where(lost, np.nan, mean), np.where(lost, np.nan, cov)
+
+    def _mode(self, component: Component) -> tuple[Array, Array]:
+        normal = NormalPosterior(component, self.batch)
+        return Integrand(normal).mode(1e-20)[:2] if self.batch.terms else (normal.mean, normal.cov)
 
 
 def scored_batches(model: ScoringModel, responses: Responses, *, covariates: bool = False) -> Iterator[Scored]:
@@ -140,7 +152,7 @@ def theta_arrays(
 ) -> tuple[Array, Array, Array]:
     """(factors, rows): θ and its standard error; and each row's group or likeliest class, or -1."""
     require_choice("method", method, ("eap", "ml"))
-    count = responses.grid.shape[1]
+    model, count = model.for_scores, responses.grid.shape[1]
     (theta, se), block = np.full((2, len(model.factors), count), np.nan), np.full(count, -1, dtype=np.int16)
     for scored in scored_batches(model, responses, covariates=covariates):
         means, variances = scored.estimates(method)
@@ -212,7 +224,7 @@ def plausible_table(
     model: ScoringModel, responses: Responses, draws: int, rng: np.random.Generator, covariates: bool
 ) -> pd.DataFrame:
     """The table of `plausible_values()`."""
-    theta, block = draw_theta(model, responses, draws, rng, covariates)
+    theta, block = draw_theta(model.for_scores, responses, draws, rng, covariates)
     columns: dict[str, object] = {
         f"{name}_{draw + 1}": values[draw]
         for name, values in zip(score_names(model), theta, strict=True)

@@ -38,6 +38,7 @@ def save_model(model: ScoringModel, path: str | os.PathLike[str]) -> None:
         "boundary": coding.boundary,
         "rounding": coding.rounding,
         "by_quadrature": model.by_quadrature,
+        "least_psi": None if model.least_psi is None else model.least_psi.tolist(),
         "factors": list(model.factors),
         "one_scale": model.one_scale,
         "group": encode_name(roles.group),
@@ -215,8 +216,10 @@ def _read(document: dict[str, Any]) -> ScoringModel:
         _numbers(blocks, "available", (count,), bool),
         document["one_scale"],
         document["by_quadrature"],
+        None if document["least_psi"] is None else _numbers([document], "least_psi", (len(blocks), count))[0],
     )
     _check_parameters(model)
+    _check_parameters(model.for_scores)
     return model
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import ndtr
 
 from contirt.arrays import Array, diagonal
 from contirt.calibration import Calibration
 from contirt.errors import ModelError, listed
+from contirt.inference.few_clusters import Reference
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
 from contirt.model.parameters import Parameters
@@ -125,7 +125,9 @@ def _align_factor(
 
     # The delta method, with the minimum as an implicit function of the configural estimates.
     cov, moves = _configural_covariance(quantities, marginal, factor, items), loss.sensitivity(x)
-    cross = cov @ moves.T
+    cross, reference = cov @ moves.T, Reference()
+    if clusters := solution.clusters:  # a group's own clusters give nearly all the variance of its contrast
+        reference = clusters.reference(np.eye(groups) if len(clusters.members) > 1 else np.ones((1, groups)))
     scale_cov, pvalues = moves @ cross, np.full((2, *counts.shape), np.nan)
     for item in range(len(items)):
         own = np.arange(2 * groups) * len(items) + item
@@ -138,7 +140,7 @@ def _align_factor(
             if kind or rescales:
                 jacobian = np.hstack([np.diag(part) for part in parts])
                 among = jacobian @ joint @ jacobian.T
-                pvalues[kind, :, item] = _against_invariant(values[:, item], among, counts[:, item], level)
+                pvalues[kind, :, item] = _against_invariant(values[:, item], among, counts[:, item], level, reference)
 
     scale, shift = np.exp(log_sd[:, 0] - log_sd[0]), mean[:, 0] * np.exp(-log_sd[0])
     first, unit = np.eye(groups)[:1], np.eye(groups)
@@ -170,7 +172,7 @@ def _configural_covariance(quantities: Quantities, marginal: Parameters, factor:
     return jacobian @ (jacobian @ quantities.solution.covariance).T + sampled @ sampled.T
 
 
-def _against_invariant(values: Array, cov: Array, counts: Array, level: float) -> Array:
+def _against_invariant(values: Array, cov: Array, counts: Array, level: float, reference: Reference) -> Array:
     """Each group's p-value against the mean of the other invariant ones. The most deviant leave that set first."""
     seen, invariant = counts > 0, counts > 0
     if seen.sum() < 2:
@@ -180,7 +182,7 @@ def _against_invariant(values: Array, cov: Array, counts: Array, level: float) -
         contrasts = np.eye(len(values)) - others / others.sum(1, keepdims=True)
         with np.errstate(all="ignore"):
             z = np.where(seen, abs(contrasts @ values) / np.sqrt(((contrasts @ cov) * contrasts).sum(1)), np.nan)
-        pvalues, worst = 2 * ndtr(-z), np.nan_to_num(z * invariant).argmax()
+        pvalues, worst = reference.pvalue(z), np.nan_to_num(z * invariant).argmax()
         if invariant.sum() == 2 or not pvalues[worst] < level:
             return pvalues
         invariant[worst] = False

@@ -8,8 +8,9 @@ from numbers import Real
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
-from contirt.arrays import Array, Seed, spans
+from contirt.arrays import Array, Matrix, Seed, spans
 from contirt.data.persons import Persons
 from contirt.diagnostics.classification import Classification
 from contirt.errors import ConvergenceWarning, DataError, ModelError, require_count, seeded, shown, warn
@@ -123,8 +124,14 @@ def bootstrap(
     items = np.array([each.items for each in kept.values()])
     latent = np.array([each.latent for each in kept.values()])
     return Bootstrap(
-        quantities.items.frame(quantities.item_values(solution.parameters), **_summary(items, level)),
-        quantities.latent_frame(quantities.latent_values(solution.parameters), **_summary(latent, level)),
+        quantities.items.frame(
+            quantities.item_values(solution.parameters),
+            **_summary(items, _tails(solution, quantities.item_jacobian, level)),
+        ),
+        quantities.latent_frame(
+            quantities.latent_values(solution.parameters),
+            **_summary(latent, _tails(solution, quantities.latent_jacobian, level)),
+        ),
         _draws(quantities, items, latent, pd.Index(list(kept), name="replicate")),
         failures,
         len(outcomes),
@@ -145,16 +152,32 @@ def _failures(reasons: list[str], replicates: int) -> pd.Series:
     return counts
 
 
-def _summary(draws: Array, level: float) -> dict[str, Array]:
+def _tails(solution: Solution, jacobian: Matrix, level: float) -> tuple[Array | float, float]:
+    """The share of draws beyond each limit, and how much too small their SD is.
+
+    Resamples of few clusters vary too little, and know nothing of the error in their variance (Hesterberg 2015).
+    """
+    if (clusters := solution.clusters) is None:
+        return (1 - level) / 2, 1.0
+    widening = np.sqrt(len(clusters) / (len(clusters) - len(clusters.members)))
+    return ndtr(-widening * solution.reference(jacobian).reach(1 - level)), widening
+
+
+def _summary(draws: Array, tails: tuple[Array | float, float]) -> dict[str, Array]:
     """Standard errors and limits over the first axis. Limits are order statistics, since a draw may be infinite."""
-    table, tail = pd.DataFrame(draws.reshape(len(draws), -1)), (1 - level) / 2
-    finite = table.where(np.isfinite(table))
+    table, (tail, widening) = pd.DataFrame(draws.reshape(len(draws), -1)), tails
+    finite, ordered, last = (
+        table.where(np.isfinite(table)),
+        np.sort(table, 0),
+        np.maximum(table.count().to_numpy() - 1, 0),
+    )
+    outside, columns = np.floor(np.nan_to_num(tail) * last + 1e-9).astype(int), np.arange(table.shape[1])
     found = {
-        "se": (finite - finite.median()).std(),  # so that a fixed value's is exactly zero
-        "lower": table.quantile(tail, interpolation="lower"),
-        "upper": table.quantile(1 - tail, interpolation="higher"),
+        "se": widening * (finite - finite.median()).std().to_numpy(),  # so that a fixed value's is exactly zero
+        "lower": ordered[outside, columns],
+        "upper": ordered[last - outside, columns],
     }
-    return {name: values.to_numpy().reshape(draws.shape[1:]) for name, values in found.items()}
+    return {name: values.reshape(draws.shape[1:]) for name, values in found.items()}
 
 
 def _draws(quantities: Quantities, items: Array, latent: Array, index: pd.Index) -> pd.DataFrame:
@@ -219,7 +242,7 @@ def _run(solution: Solution, seeds: Array) -> list[_Replicate | str]:
     resampler, quantities = _Resampler(solution.responses.persons), Quantities(solution)
     counts = np.array([resampler.counts(seed) for seed in seeds.tolist()])
     found: dict[int, _Replicate] = {}
-    if _has_sufficient_products(solution) and solution.converged and not solution.at_floor.any():
+    if _has_sufficient_products(solution) and solution.converged and not (solution.held.any() or solution.barrier):
         places, parameters = _refit_together(solution, counts)
         if len(places):
             values = map(_Replicate, quantities.item_values(parameters), quantities.latent_values(parameters))
@@ -289,7 +312,11 @@ def _refit(quantities: Quantities, counts: Array, shares: Array | None) -> _Repl
     x[(x <= found.floor * (1 + 1e-6)) & np.isin(np.arange(table.size), table.free.psi)] = 0.0
     own = Quantities(replace(found, x=x))
     with np.errstate(divide="ignore", invalid="ignore"):
-        return _Replicate(_laid_out(own, quantities), own.latent_values(table.expand(x)), bool(found.at_floor.any()))
+        return _Replicate(
+            _laid_out(own, quantities),
+            own.latent_values(table.expand(x)),
+            bool(found.at_floor.any() or found.pinned or found.barrier),
+        )
 
 
 def matched(found: Solution, shares: Array) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -30,12 +29,8 @@ Freed = Mapping[Hashable, tuple[Hashable, ...]]
 
 
 def _tied(table: ParameterTable) -> dict[str, Array]:
-    """For each parameter, the items in which a label makes it equal to another parameter of the same group."""
-    rows = table.rows
-    labels = Counter(rows.label[(rows.block == 0) & (rows.label != "")].tolist())
-    tied = table.flagged(
-        np.isin(rows.label, [label for label, count in labels.items() if count > 1]) & (rows.free != FIXED)
-    )[0]
+    """For each parameter, the items in which a label settles what it equals."""
+    tied = Parameters(table.layout, table.flagged((table.rows.label != "") & (table.rows.free != FIXED)).cells.max(0))
     return {"alpha": np.any(tied.loadings, 1), "b": tied.intercepts, "a": tied.psi}
 
 
