@@ -156,7 +156,7 @@ class Calibration:
             table = self._tabulate(points, block, lambda curves: curves.at_least(values[:, None]))
             return table.set_axis(pd.Index(values, name="score"))
         if values.ndim and len(points) != len(values):
-            raise DataError("score and theta differ in length. Give one score, one θ, or as many of each.")
+            raise DataError("score and theta differ in length. Give one score, one theta, or as many of each.")
         return self._tabulate(theta, block, lambda curves: curves.at_least(values[..., None]))
 
     def expected_score(self, theta: Any, *, block: Hashable | None = None) -> pd.Series | pd.DataFrame:
@@ -240,7 +240,7 @@ class Calibration:
             positions[:] = model.block_position(block)
         given = None if theta is None else self._points(theta)[0]
         if given is not None and len(given) not in (1, n):
-            raise DataError(f"theta has {len(given)} values and n is {n}. Give one θ, or one for each person.")
+            raise DataError(f"theta has {len(given)} values and n is {n}. Give one theta, or one for each person.")
         if given is not None and np.isnan(given).any():
             raise DataError("theta has NaN, from which no response can be drawn. Leave those persons out.")
         raw = np.empty((len(coding.items), n))

@@ -251,7 +251,7 @@ class Fit:
         return reliability.reliability(self.solution)
 
     def modindices(self) -> pd.DataFrame:
-        """Modification indices `mi` and expected changes `epc` of the parameters that the model leaves out."""
+        """Of each parameter left out: the index `mi`, expected change `epc`, and a `pvalue` by the fit's errors."""
         return modification.modindices(self.solution)
 
     # Handing on

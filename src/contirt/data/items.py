@@ -37,7 +37,7 @@ def check_items(responses: Responses, estimated: Array, own: Array) -> None:
                 outcome = "passed" if low[item] != coding.reverse[item] else "failed"
                 raise DataError(f"Everyone{where} {outcome} item {name}, so its difficulty is infinite. {remedy}")
             if high[item] - low[item] < 1e-9:
-                raise DataError(f"Item {name} is constant{where}, so it says nothing of θ. {remedy}")
+                raise DataError(f"Item {name} is constant{where}, so it says nothing of theta. {remedy}")
             raise DataError(
                 f"Every response to item {name}{where} is on a bound. "
                 "If it is right/wrong, code it 0/1 and list it in binary=."

@@ -70,7 +70,7 @@ def described(coding: Coding) -> Iterator[str]:
         scale = "each item's bounds and step as listed below"
         if len(scales) == 1:
             scale = "bounds {:.10g} to {:.10g} and a step of {:.4g}".format(*scales[0])
-        yield f"Continuous responses were transformed to logits, ln((x − low) / (high − x)), with {scale}."
+        yield f"Continuous responses were transformed to logits, ln((x - low) / (high - x)), with {scale}."
         yield f"Any responses on a bound were {TREATMENTS[coding.boundary]} (boundary={coding.boundary!r})."
 
 

@@ -44,7 +44,7 @@ class Distal:
     def __repr__(self) -> str:
         return (
             f"BCH-corrected class means of {self.nobs:,} persons\n{self.table.round(4)!r}\n"
-            f"Equal means: χ² = {self.statistic:.2f} on {self.df} df, p = {self.pvalue:.3g}"
+            f"Equal means: chi2 = {self.statistic:.2f} on {self.df} df, p = {self.pvalue:.3g}"
         )
 
 

@@ -80,11 +80,11 @@ def fit_measures(solution: Solution) -> FitMeasures:
     names = _PLAIN + _ROBUST * (solution.spec.se == "robust" or not is_linear)
     values = information_criteria(solution) | dict.fromkeys(names, np.nan)
     if solution.table.is_mixture:
-        return FitMeasures(values, "A mixture has no χ² test of fit. Compare models by BIC, and see item_fit().")
+        return FitMeasures(values, "A mixture has no chi2 test of fit. Compare models by BIC, and see item_fit().")
     try:
         found = _of_logits(solution) if is_linear else _of_underlying_logits(solution)
     except NoSaturatedModel as reason:
-        return FitMeasures(values, f"χ² and the indices built on it do not exist here, because {reason}.")
+        return FitMeasures(values, f"chi2 and the indices built on it do not exist here, because {reason}.")
     return replace(found, values=values | found.values)
 
 
@@ -113,9 +113,9 @@ def _of_logits(solution: Solution) -> FitMeasures:
     baseline = baseline._replace(factor=(trace - baseline_trace) / baseline_df)
     values |= {"chisq_scaling_factor": model.factor if df > 0 else np.nan, "df_scaled": df}
     if not model.factor > 0:
-        too_many = f"it is not computed for more than {MOST_SCALED_ITEMS} items with missing responses"
+        too_many = f"it is not computed for more than {MOST_SCALED_ITEMS} items and covariates with missing responses"
         reason = too_many if np.isnan(trace) else "its scaling factor is not positive"
-        return FitMeasures(values, f"There is no scaled χ², because {reason}.")
+        return FitMeasures(values, f"There is no scaled chi2, because {reason}.")
     # lavaan's scaled RMSEA takes the unscaled statistic on factor × df degrees of freedom.
     scaled = _indices(model.scaled, baseline.scaled, per_person) | _rmsea(
         _Misfit(model.total, model.factor * df), per_person

@@ -116,7 +116,7 @@ class Saturated:
             baseline += sample.squared(np.array([row, row**2 - seen])) @ [1, 0.5] / total
         if not np.isnan(residuals.sum()):
             return _complete_trace(sample, residuals, self.cov) - self.covariate_trace, baseline
-        if len(self.items) > MOST_SCALED_ITEMS:
+        if len(self.cov) > MOST_SCALED_ITEMS:
             return np.nan, baseline
         return float(np.trace(self.sampling.solved)) - self.covariate_trace, baseline
 

@@ -132,8 +132,9 @@ def cautions(solution: Solution) -> list[ContirtWarning]:
     if steps := steep_items(solution):
         found.append(
             HeywoodWarning(
-                f"θ predicts the binary items {listed(steps)} almost without error, so their slopes, or the variance "
-                "of θ, are in effect infinite. Drop such an item, or pool the items with ct.sample_posterior."
+                f"theta predicts the binary items {listed(steps)} almost without error, so their slopes, or the "
+                "variance of theta, are in effect infinite. Drop such an item, or pool the items with "
+                "ct.sample_posterior."
             )
         )
     if solution.rival is not None:

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import chdtrc, fdtrc, stdtr, stdtrit
 
-from contirt.arrays import Array, Matrix, dense, gram
+from contirt.arrays import Array, Matrix, dense
 from contirt.data.persons import Persons
 
 
@@ -62,15 +62,6 @@ class Clusters:
         """For a statistic to which every cluster adds alike."""
         return self.reference(np.array(float(len(members))) for members in self.members)
 
-    def centred_products(self, scores: Matrix) -> Array:
-        """The products of (parameters, clusters) scores about each stratum's mean, which misfit does not inflate."""
-        products = gram(scores)
-        for members in self.members:
-            total, mean = scores[:, members] @ np.ones(len(members)), scores[:, members] @ self.share[members]
-            products -= np.outer(total, mean - 0.5 * (self.share[members] ** 2).sum() * total)
-            products -= np.outer(mean - 0.5 * (self.share[members] ** 2).sum() * total, total)
-        return products
-
 
 @dataclass(frozen=True, eq=False)
 class Reference:
@@ -104,7 +95,7 @@ class Reference:
         statistic, left = self.as_f(wald, count) if np.isfinite(self.df) else (wald, np.inf)
         return float(chdtrc(count, wald) if np.isinf(left) else fdtrc(count, left, statistic))
 
-    def scaled_pvalue(self, statistic: float, count: int) -> float:
+    def scaled_pvalue(self, statistic: float, count: float) -> float:
         """Of a χ² that was divided by an estimate of its mean over `count` (Thomas and Rao 1987)."""
         if np.isinf(self.df):
             return float(chdtrc(count, statistic))

@@ -4,14 +4,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import eigvalsh
+from scipy.linalg import cholesky, eigvalsh, qr, solve_triangular
 
-from contirt.arrays import Array
+from contirt.arrays import Array, diagonal, gram
 from contirt.inference.factorisation import Factorisation
-from contirt.inference.few_clusters import Reference
-from contirt.inference.sandwich import cluster_scores, score_products
+from contirt.inference.few_clusters import Clusters, Reference
+from contirt.inference.sandwich import score_products
 from contirt.inference.solution import Solution
 from contirt.likelihood.integration import Integration
+from contirt.model.parameters import Parameters
+from contirt.model.table import ParameterTable
 
 
 class RatioTest(NamedTuple):
@@ -34,11 +36,12 @@ def likelihood_ratio(restricted: Solution, general: Solution, *, releases_cells:
     if df <= 0 or statistic < -1e-2:
         return RatioTest(np.nan, df, np.nan)
     statistic = max(statistic, 0.0)
+    if general.clusters:
+        return _clustered(statistic, df, restricted, general, general.clusters)
     if "robust" in (restricted.spec.se, general.spec.se):
         factor = _scaling_of_release(restricted, general, df) if releases_cells else np.nan
         statistic /= factor if factor > 0 else _scaling(restricted, general, df)
-    reference = general.clusters.overall if general.clusters else Reference()
-    return RatioTest(statistic, df, reference.scaled_pvalue(statistic, df))
+    return RatioTest(statistic, df, Reference().scaled_pvalue(statistic, df))
 
 
 def comparable_llfs(*solutions: Solution) -> list[float]:
@@ -62,9 +65,7 @@ def _scaling_of_release(restricted: Solution, general: Solution, df: int) -> flo
     Under heavy tails, traces at two different estimates are noisy enough to raise false alarms at small p-values.
     """
     table, kept = general.table, ~general.held
-    embedded = table.layout.filled(0.0, len(table.blocks))
-    for name, shape in restricted.table.layout.shapes.items():  # direct effects add predictors to `coefs`
-        embedded.view(name)[:, : shape[0]] = restricted.parameters.view(name)
+    embedded = _embedded(restricted.parameters, table)
     if not table.holds(embedded) or restricted.held.sum() != general.held.sum():
         return np.nan
     restricted_sites = (
@@ -74,20 +75,60 @@ def _scaling_of_release(restricted: Solution, general: Solution, df: int) -> flo
     )
     x, among = table.average(embedded), np.ix_(kept, kept)
     inverse = Factorisation(general.problem.objective.information(x, restricted_sites)[among]).inverse()
-    if general.clusters:
-        products = general.clusters.centred_products(cluster_scores(general.problem, x, restricted_sites))
-    else:
-        products = score_products(general.problem, x, restricted_sites)
-    return float(np.vdot(inverse, products[among]) + general.held.sum() - _trace(restricted)) / df
+    products = score_products(general.problem, x, restricted_sites)[among]
+    return float(np.vdot(inverse, products) + general.held.sum() - restricted.robust_trace) / df
 
 
-def _products(solution: Solution) -> Array:
-    return solution.clusters.centred_products(solution.cluster_scores) if solution.clusters else solution.score_products
+def _embedded(parameters: Parameters, table: ParameterTable) -> Parameters:
+    embedded = table.layout.filled(0.0, len(table.blocks))
+    for name, shape in parameters.layout.shapes.items():  # direct effects add predictors to `coefs`
+        embedded.view(name)[:, : shape[0]] = parameters.view(name)
+    return embedded
 
 
-def _trace(solution: Solution) -> float:
-    """`robust_trace`, without what the groups' disagreement with shared parameters adds to that of clusters."""
-    return float(np.vdot(solution.inverse_information, _products(solution)) + solution.held.sum())
+def _on_own_scales(parameters: Parameters, table: ParameterTable) -> Parameters:
+    """With θ's variance and mean moved to those that `table` fixes, as a configural model does in each group."""
+    fixed, variance = diagonal(table.values.disturbance), diagonal(parameters.disturbance)
+    sets_unit = (diagonal(table.free.disturbance) < 0) & (fixed > 0) & (variance > 0)
+    scaled = parameters.scaled(np.sqrt(np.divide(fixed, variance, out=np.ones(fixed.shape), where=sets_unit)))
+    gaps = np.where(table.free.means < 0, table.values.means - scaled.means, 0.0)
+    return scaled.shifted((scaled.total_effects() @ gaps[..., None])[..., 0])
+
+
+def _tangents(restricted: Solution, table: ParameterTable) -> Array | None:
+    """How the free parameters of `table` move with those of `restricted`; None if it cannot be written in them."""
+    own, step = restricted.table, 1e-6
+    if not own.layout.shapes.keys() <= table.layout.shapes.keys() or own.factors != table.factors:
+        return None
+    if len(own.blocks) != len(table.blocks) or own.covariates != table.covariates[: len(own.covariates)]:
+        return None
+    for rescale in (lambda parameters, _: parameters, _on_own_scales):
+        if table.holds(centre := rescale(_embedded(restricted.parameters, table), table)):
+            moved = (restricted.x + step * (np.arange(own.size) == k) for k in np.flatnonzero(~restricted.held))
+            ends = [table.average(rescale(_embedded(own.expand(x), table), table)) for x in moved]
+            return (np.array(ends) - table.average(centre)).T / step
+    return None
+
+
+def _clustered(statistic: float, df: int, restricted: Solution, general: Solution, clusters: Clusters) -> RatioTest:
+    """Scaled by how the clusters move the general estimates away from the restrictions (Satorra 2000).
+
+    A difference of two traces would be swamped by the noise in the intercepts' large design effects. The effects of
+    what is tested differ too, which takes Satterthwaite's degrees of freedom.
+    """
+    kept, tangents = ~general.held, _tangents(restricted, general.table)
+    if tangents is None or kept.sum() - tangents.shape[1] != df or np.isnan(general.inverse_information).any():
+        statistic /= max(_scaling(restricted, general, df), general.robust_trace / general.table.size)
+        return RatioTest(statistic, df, clusters.overall.scaled_pvalue(statistic, df))
+    contrasts = np.zeros((df, len(kept)))
+    contrasts[:, kept] = qr(tangents[kept])[0][:, -df:].T
+    root = cholesky(contrasts @ general.inverse_information @ contrasts.T, lower=True)
+    influence = solve_triangular(root, general.influence(contrasts), lower=True)
+    effects = gram(influence)
+    statistic /= np.trace(effects) / df
+    count = np.trace(effects) ** 2 / np.vdot(effects, effects)
+    reference = clusters.reference_of(np.linalg.norm(influence, axis=0)[None]).joint()
+    return RatioTest(statistic, df, reference.scaled_pvalue(statistic * count / df, count))
 
 
 def _scaling(restricted: Solution, general: Solution, df: int) -> float:
@@ -96,9 +137,9 @@ def _scaling(restricted: Solution, general: Solution, df: int) -> float:
     What it estimates is a mean of values no smaller than the least eigenvalue of information⁻¹ · score products.
     Being a difference of two traces it can fall below that, even below zero. The mean eigenvalue then takes its place.
     """
-    factor, mean = ((trace := _trace(general)) - _trace(restricted)) / df, trace / general.table.size
+    factor, mean = ((trace := general.robust_trace) - restricted.robust_trace) / df, trace / general.table.size
     if not factor < mean / 2:
         return factor
     kept = np.ix_(~general.held, ~general.held)
-    least = eigvalsh(_products(general)[kept], general.free_information, subset_by_index=[0, 0])[0]
+    least = eigvalsh(general.score_products[kept], general.free_information, subset_by_index=[0, 0])[0]
     return factor if factor > max(least, mean / 20) else mean

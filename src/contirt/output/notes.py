@@ -47,13 +47,13 @@ def _item_notes(quantities: Quantities) -> Iterator[str]:
     solution, coding = quantities.solution, quantities.solution.responses.coding
     against = ((solution.parameters.loadings < 0) & quantities.items.loads).any((0, 2))
     if against.any():
-        yield f"These items run against θ, so their a and alpha are negative: {listed(coding.index[against], 30)}."
+        yield f"These items run against theta, so their a and alpha are negative: {listed(coding.index[against], 30)}."
     if coding.reverse.any():
         yield f"Reversed before fitting: {listed(coding.index[coding.reverse], 30)}."
     if solution.spec.fixed:
-        yield f"Fixed parameters, of {listed(solution.spec.fixed)}, set the scale of θ."
+        yield f"Fixed parameters, of {listed(solution.spec.fixed)}, set the scale of theta."
     if solution.has_paths:
-        yield "Item parameters and scores are on the scale of θ's total variance; regressions are on lavaan's."
+        yield "Item parameters and scores are on the scale of theta's total variance; regressions are on lavaan's."
 
 
 def _data_notes(solution: Solution) -> Iterator[str]:
@@ -103,7 +103,7 @@ def step_notes(solution: Solution) -> Iterator[str]:
         for step in np.unique(steps[own]):
             yield f"Group {shown(group)} answered {listed(coding.index[own & (steps == step)])} in steps of {step:.4g}."
     if (ogives := family.names == "ogive").any():
-        yield f"To have correlated residuals, {listed(coding.index[ogives])} follow the normal ogive Φ(η / 1.702)."
+        yield f"To have correlated residuals, {listed(coding.index[ogives])} follow the normal ogive Phi(eta / 1.702)."
 
 
 def _block_notes(solution: Solution) -> Iterator[str]:
@@ -143,4 +143,5 @@ def _configural_note(solution: Solution) -> str:
         verdict = "The data rejects the sharing, so do not read group differences off this model before ct.dif(fit)."
     pvalue = stated_pvalue(test.pvalue)
     scaled = "scaled " if solution.spec.se == "robust" else ""
-    return f"Against the configural model: {scaled}Δχ² = {test.statistic:.2f} on {test.df} df, {pvalue}. {verdict}"
+    difference = f"{scaled}chi2 difference = {test.statistic:.2f} on {test.df} df"
+    return f"Against the configural model: {difference}, {pvalue}. {verdict}"

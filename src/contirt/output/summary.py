@@ -99,7 +99,7 @@ def summarise(quantities: Quantities, measures: Callable[[], FitMeasures], measu
                 found, responses.is_linear
             )
     else:
-        extra.append("χ² and the indices built on it take a while on this much data: call fit_measures().")
+        extra.append("chi2 and the indices built on it take a while on this much data: call fit_measures().")
     values, errors = quantities.item_estimates
     tables["Item parameters"] = _paired(quantities.items.frame(values, se=errors))
     tables |= _latent_tables(quantities)
@@ -168,10 +168,10 @@ def _latent_tables(quantities: Quantities) -> Iterator[tuple[str, pd.DataFrame]]
         pooled = (share * var + share[0] * var[0]) / (share + share[0])
         latent["std_diff"] = ((mean - mean[0]) / np.sqrt(pooled)).ravel()
     if len(table.blocks) > 1:
-        yield "Distribution of θ", latent
+        yield "Distribution of theta", latent
     elif errors.any():
         yield (
-            "Distribution of θ",
+            "Distribution of theta",
             latent.drop(columns=["proportion", "proportion_se"], errors="ignore").reset_index(drop=True),
         )
     if solution.spec.syntax or table.covariates or table.class_covariates:

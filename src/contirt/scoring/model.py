@@ -21,6 +21,8 @@ from contirt.likelihood.integration import Integration
 from contirt.model.parameters import Parameters
 from contirt.scoring.curves import Curves
 
+MOST_INFLATION = 5  # of the error of a ψ near zero, by estimating everything else
+
 
 @dataclass(frozen=True, eq=False)
 class ScoringModel:
@@ -132,7 +134,9 @@ def _least_psi(solution: Solution) -> Array | None:
     parameters = solution.parameters
     reach = parameters.loadings @ parameters.total_effects()
     common = ((reach @ parameters.disturbance) * reach).sum(-1)
-    if not (parameters.psi < 0.5 * common).any():  # which spares the inverse of the information
+    # Were all else known, each would have this error. Only those near it are worth the inverse of the information.
+    known = np.append(abs(np.diag(solution.information)) + 1e-300, np.inf)[solution.table.free.psi] ** -0.5
+    if not (parameters.psi < np.minimum(0.5 * common, MOST_INFLATION * known)).any():
         return None
     errors = np.minimum(solution.variance_errors, 0.5 * common)
     return np.where(errors > parameters.psi, errors, 0.0) if (errors > parameters.psi).any() else None

@@ -74,7 +74,7 @@ def published_model(
     model = ScoringModel(coding, Roles(), (1,), ("theta",), parameters, *nothing, np.ones(1), available, True)
     if (steep := np.flatnonzero(model.too_steep[0])).size:
         raise DataError(
-            f"Item {shown(coding.items[steep[0]])} is too steep, or too far from θ, to be scored. "
+            f"Item {shown(coding.items[steep[0]])} is too steep, or too far from theta, to be scored. "
             "Check its parameters, mean= and var= for a misplaced decimal mark."
         )
     return model
