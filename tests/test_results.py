@@ -36,6 +36,17 @@ def test_contrasts(fit):
         fit.t_test("b[nothing] = 0")
 
 
+def test_a_labelled_contrast_is_read_by_its_labels(fit):
+    contrast, expected = pd.Series({"b[q3]": -1, "b[Item 1]": 1}), fit.t_test("b[Item 1] - b[q3] = 0")
+    backwards = contrast.reindex(fit.params.index[::-1], fill_value=0)
+    for hypothesis in (contrast, backwards, [contrast], backwards.to_frame().T):
+        assert_allclose(fit.t_test(hypothesis).effect, fit.params["b[Item 1]"] - fit.params["b[q3]"])
+        assert_allclose(fit.wald_test(hypothesis).pvalue, expected.pvalue)
+    assert_allclose(fit.t_test((contrast, 0.1)).tvalue, fit.t_test("b[Item 1] - b[q3] = 0.1").tvalue)
+    with pytest.raises(ct.ModelError, match=r"'b\[q9\]', which is no parameter"):
+        fit.t_test(pd.Series({"b[q3]": 1, "b[q9]": -1}))
+
+
 def test_groups_are_named_in_contrasts():
     grouped = ct.crm(responses(4, 400).assign(g=["A", "B"] * 200), bounds=BOUNDS, group="g")
     assert_allclose(grouped.t_test("mean[B] = mean[A]").sd, grouped.latent_params().loc["B", "mean_se"])

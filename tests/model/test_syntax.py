@@ -1,3 +1,4 @@
+import re
 import warnings
 from contextlib import suppress
 
@@ -92,17 +93,55 @@ def test_a_fixed_variance_or_mean_holds_in_every_block(line, parameter, value):
     assert estimates(mixed, *parameter).tolist() == [value] * 2
 
 
-def test_labels_tie_parameters_within_each_group():
-    found = fit("f =~ l*q1 + l*q2 + q3\nq1 ~ i*1\nq3 ~ i*1", group="group", equal=[])
+def test_a_label_is_one_parameter_in_every_group():
+    found = fit("f =~ l*q1 + l*q2 + q3 + q4\nf ~ b*age\nq3 ~~ v*q3", group="group", equal=[])
+    assert len({*estimates(found, "f", "=~", "q1"), *estimates(found, "f", "=~", "q2")}) == 1
+    assert len({*estimates(found, "f", "~", "age")}) == len({*estimates(found, "q3", "~~", "q3")}) == 1
+    assert len({*estimates(found, "f", "=~", "q3")}) == 2
+
+
+def test_labels_on_every_loading_are_metric_invariance():
+    labelled = fit("f =~ a*q1 + b*q2 + c*q3 + d*q4", group="group", equal=[])
+    shared = fit(ONE, group="group", equal=["alpha"])
+    assert_allclose(labelled.sem_params()[["est", "se"]], shared.sem_params()[["est", "se"]], atol=1e-5)
+
+
+@pytest.mark.parametrize("equal", [[], ["alpha"]])
+def test_a_label_for_each_group_ties_parameters_within_it(equal):
+    model = "f =~ c(l, m)*q1 + c(l,m)*q2 + q3\nq1 ~ c(i, j)*1\nq3 ~ c(i, j)*1"
+    found = fit(model, group="group", equal=equal)
     assert_allclose(estimates(found, "f", "=~", "q1"), estimates(found, "f", "=~", "q2"))
     assert_allclose(estimates(found, "q1", "~1"), estimates(found, "q3", "~1"))
     assert len(set(estimates(found, "f", "=~", "q1"))) == 2
 
 
+def test_ties_between_factors_free_the_later_scale():
+    rng, items = np.random.default_rng(0), item_table(3)
+    first = rng.normal(size=2000)
+    later = 0.8 + 0.9 * first + 1.2 * rng.normal(size=2000)  # with a variance of 2.25
+    data = responses(items, 2000, theta=first).join(responses(items.set_axis(["q4", "q5", "q6"]), 2000, 1, theta=later))
+    loadings = "f =~ l*q1 + m*q2 + n*q3\ng =~ l*q4 + m*q5 + n*q6\n"
+    metric = fit(loadings, data)
+    scalar = fit(loadings + "q1, q4 ~ i*1\nq2, q5 ~ j*1\nq3, q6 ~ k*1", data)
+    for found, mean, df in ((metric, 0, 10), (scalar, 0.8, 12)):
+        assert estimates(found, "f", "~~", "f") == 1 and estimates(found, "f", "~1") == 0
+        assert_allclose(estimates(found, "g", "~~", "g"), 2.25, rtol=0.1)
+        assert_allclose(estimates(found, "g", "~1"), mean, rtol=0.1)
+        assert found.fit_measures()["df"] == df and found.fit_measures()["pvalue"] > 0.01
+    assert estimates(fit(loadings + "g ~~ 1*g", data), "g", "~~", "g") == 1
+
+
+def test_a_path_fixed_at_zero_frees_no_covariance():
+    found = fit(TWO + "g ~ 0*f")
+    assert found.llf == pytest.approx(fit("f =~ q1 + q2 + q3").llf + fit("g =~ q4 + q5 + q6").llf)
+    assert found.fit_measures()["df"] == 9
+    assert fit(TWO + "g ~ 0*f\nf ~~ g").llf == pytest.approx(fit(TWO).llf)
+
+
 def test_fixed_zeros_remove_a_parameter():
     apart = fit("f =~ q1 + q2 + q3").llf + fit("g =~ q4 + q5 + q6").llf
     assert fit(TWO + "f ~~ 0*g").llf == pytest.approx(apart)
-    assert fit(TWO + "f =~ 0*q4\ng ~ 0*f\nf ~ 0*town").llf == pytest.approx(fit(TWO).llf)
+    assert fit(TWO + "f =~ 0*q4\ng ~ 0*f\nf ~ 0*town\nf ~~ g").llf == pytest.approx(fit(TWO).llf)
 
 
 def test_fixed_correlations_need_not_fit_with_the_others_at_zero():
@@ -138,6 +177,7 @@ class TestEveryForm:
 
     def test_configural_groups_are_separate_fits(self, model):
         apart = sum(fit(model, rows).llf for _, rows in GAPS.groupby("group"))
+        model = re.sub(r"\b([a-z])\*", r"c(\1_A, \1_B)*", model)  # a plain label would tie the groups
         assert ct.invariance(fit(model, GAPS, group="group")).table.loc["configural", "llf"] == pytest.approx(apart)
 
     def test_classes_far_apart_are_the_groups(self, model):
@@ -205,7 +245,9 @@ REFUSED = [
     (ONE + "d := 2", {}, "t_test"),
     (ONE + "a == b", {}, "one label"),
     (ONE + "START(1) a", {}, "Start values"),
-    (ONE + "f =~ c(a, b)*q5", GROUPS, "equal= and free="),
+    (ONE + "f =~ c(1, 2)*q5", GROUPS, "a label for each group.*equal= and free="),
+    (ONE + "f =~ c(a, NA)*q5", GROUPS, "NA is none"),
+    (ONE + "f =~ c(a, b, d)*q5", GROUPS, "has 3 labels, and the model has 2 groups"),
     (ONE + "f ~ age*weight", {}, "'age' is a variable"),
     (ONE + "f ~ b*town", {}, "several levels"),
     (ONE + "f ~ 2", {}, "the number 2"),
@@ -227,9 +269,8 @@ REFUSED = [
     (ONE + "f, q1, q2, q3, q4 ~ age", {}, "not identified.*~ age"),
     (ONE, {"items": ["q1", "q2", "q3"]}, "'q4' as items"),
     (ONE, {"items": ["q1", "q2", "q3", "q4", "q5"]}, "measures 'q5'"),
-    (ONE + "f ~ b*age", GROUPS, "'b' is used once"),
     (ONE + "f =~ 1*q5", GROUPS | {"free": {"q5": ["alpha"]}}, "free= cannot free"),
-    (ONE + "f =~ l*q5 + l*q6", GROUPS | {"free": {"q5": ["alpha"]}}, "ties a parameter of 'q6'"),
+    (ONE + "f =~ l*q5 + l*q6", GROUPS | {"free": {"q5": ["alpha"]}}, "label 'l'.*cannot free the alpha of 'q5'"),
     (ONE + "f =~ 1*q5", {"fixed": {"alpha": 2}}, "both model= and fixed="),
     (ONE + "q1 ~ 0*age", {"direct": {"q1": ["age"]}}, "direct= frees it"),
     (ONE + "q1, q2 ~ i*1", {"engine": "semopy"}, "shared intercepts"),

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from made_up import BOUNDS, item_table, responses
+from made_up import BOUNDS, item_table, responses, several_factors
 from made_up_fits import KINDS, data_of, fit_of
 from pandas.testing import assert_frame_equal
 from scipy.special import expit, log_ndtr, logit
@@ -166,3 +166,21 @@ def test_an_unknown_item_with_another_number_is_no_misspelling():
 def test_refusals(kind, change, words):
     with pytest.raises(ct.DataError, match=words):
         fit_of(kind).theta(change(data_of(kind)), covariates=True)
+
+
+def test_the_ml_score_of_a_second_order_factor_is_its_generalised_least_squares_estimate():
+    data, model = several_factors(item_table(9), 400, 3, correlation=0.5)
+    fit = ct.crm(data, bounds=BOUNDS, model=model + "\ng =~ f1 + f2 + f3")
+    table = fit.sem_params()
+    loadings, paths = np.split(table.query("op == '=~'")["est"].to_numpy(), [9])
+    loadings = np.repeat(np.eye(3), 3, 0) * loadings[:, None]
+    own = table[table["lhs"].isin(data.columns)]
+    # Given g, the disturbances of the factors below it are errors too.
+    errors = loadings @ loadings.T + np.diag(own.query("op == '~~'")["est"])
+    weights = np.linalg.solve(errors, loadings @ paths)
+    information = weights @ loadings @ paths
+    centred = np.log(data / (100 - data)) - own.query("op == '~1'")["est"].to_numpy()
+    found = fit.theta(method="ml")
+    assert_allclose(found["g"], centred @ weights / information, atol=1e-5)
+    assert_allclose(found["g_se"], information**-0.5, rtol=1e-5)
+    assert found.notna().all(axis=None)
