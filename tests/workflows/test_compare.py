@@ -91,7 +91,9 @@ def test_numbers_of_classes_get_no_pvalue():
     data = responses(5, 400)
     data.loc[:150, ["q1", "q2"]] **= 0.5
     two = ct.mixture(data, bounds=BOUNDS, starts=4, random_state=0)
-    row = ct.compare(ct.crm(data, bounds=BOUNDS, engine="native"), two).iloc[1]
+    with pytest.warns(ct.ContirtWarning):  # one factor for two classes has a rival maximum
+        one = ct.crm(data, bounds=BOUNDS, engine="native")
+    row = ct.compare(one, two).iloc[1]
     assert np.isnan(row["pvalue"]) and "classes" in row["note"]
 
 

@@ -133,7 +133,10 @@ def _one_class(responses: Responses, spec: Spec) -> Solution:
     roles = replace(persons.roles, class_covariates=Covariates())
     plain = replace(responses, persons=replace(persons, roles=roles, class_covariates=persons.class_covariates[:0]))
     spec = replace(spec, classes=1, engine="native")
-    solution = _solve(plain, spec, build_table(plain, spec), None, None)
+    # Not a rival maximum, where the factor may have taken the place of the classes.
+    problem = Problem.of(plain, build_table(plain, spec), spec.quadrature_points)
+    moments = item_moments(problem)
+    solution = _from_start(problem, spec, moments, standard_loadings(problem.table, moments), None)
     if least_information(solution) < DOUBTFUL:
         refuse_unidentified(solution)
     return solution

@@ -15,10 +15,15 @@ from contirt.data.persons import Persons
 
 @dataclass(frozen=True, eq=False)
 class Clusters:
-    """Each cluster's stratum, within which the design draws it, and its share of that stratum's weight."""
+    """Each cluster's stratum and its share of that stratum's weight.
+
+    A stratum is a group that holds whole clusters, or those of them that share a two-valued covariate, such as a
+    treatment. A contrast between strata is only as well known as the smaller one.
+    """
 
     stratum: Array
     share: Array
+    group: Array | None  # None if clusters span groups
 
     @classmethod
     def of(cls, persons: Persons) -> Clusters | None:
@@ -26,11 +31,20 @@ class Clusters:
         if persons.cluster is None:
             return None
         members = (persons.cluster_sums() > 0).astype(float)
-        weights, stratum = persons.row_weights() @ members, np.zeros(members.shape[1], dtype=int)
-        if persons.group is not None:
-            group = (persons.group @ members / members.sum(0)).round().astype(int)
-            stratum = group if (members @ group == persons.group)[persons.counted].all() else stratum
-        return cls(stratum, weights / np.bincount(stratum, weights)[stratum])
+        weights, first = persons.row_weights() @ members, dense(members.argmax(axis=0)).ravel()
+
+        def of_whole(values: Array) -> Array | None:
+            return values[first] if (members @ values[first] == values)[persons.counted].all() else None
+
+        group = None if persons.group is None else of_whole(persons.group)
+        stratum = np.zeros(len(first), dtype=int) if group is None else np.unique(group, return_inverse=True)[1]
+        for values in map(of_whole, persons.covariates):
+            if values is not None and len(np.unique(values)) == 2:
+                _, finer, sizes = np.unique(
+                    2 * stratum + (values == values[0]), return_inverse=True, return_counts=True
+                )
+                stratum = finer if sizes.min() > 1 else stratum
+        return cls(stratum, weights / np.bincount(stratum, weights)[stratum], group)
 
     def __len__(self) -> int:
         return len(self.stratum)
@@ -56,6 +70,11 @@ class Clusters:
         """For estimates that each cluster moves by (estimates, clusters)."""
         squares = dense(influence) ** 2
         return self.reference(squares[:, members].sum(1) for members in self.members)
+
+    def of_groups(self, count: int) -> Reference:
+        """For an estimate from each of `count` groups."""
+        within = np.ones((len(self), count)) if self.group is None else np.eye(count)[self.group]
+        return self.reference(within[members].sum(0) for members in self.members)
 
     @property
     def overall(self) -> Reference:

@@ -35,11 +35,11 @@ def shared_rows(rows: Rows, spec: Spec, variables: Variables) -> Array:
     return shared
 
 
-def label_blocks(rows: Rows, blocks: int) -> None:
-    """Give each block its own of the labels in a `c(...)`."""
+def label_blocks(rows: Rows, blocks: int, *, single_class: bool) -> None:
+    """Give each block its own of the labels in a `c(...)`. The one class that a mixture starts from has the first."""
     for row in np.flatnonzero(rows.label != ""):
         if (label := rows.label[row]).startswith("c("):
-            if len(names := label[2:-1].split(",")) != blocks:
+            if len(names := label[2:-1].split(",")) != blocks and not single_class:
                 raise ModelError(
                     f"{label} in model= has {len(names)} labels, and the model has {blocks} groups or classes. "
                     "Give one for each, the reference's first."

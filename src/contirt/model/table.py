@@ -103,7 +103,7 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
     shared = shared_rows(template, spec, variables) if len(blocks) > 1 else False
     offsets, rows = layout.size * np.arange(1, len(blocks) + 1)[:, None], template.tiled(len(blocks))
     rows.free[:] = np.where(template.free == FIXED, FIXED, cells[0] + offsets * np.logical_not(shared)).ravel()
-    label_blocks(rows, len(blocks))
+    label_blocks(rows, len(blocks), single_class=spec.classes == 1)
     firsts = dict[str, int]()
     for row in np.flatnonzero((rows.label != "") & (rows.free != FIXED)):
         own = cells[0, row % len(template)] + offsets[rows.block[row], 0]

@@ -104,4 +104,4 @@ def _anchors_of(model: ScoringModel, coding: Coding) -> pd.DataFrame:
             f"Anchor item {shown(common.items[place])} was calibrated with other {option}= than here, so its "
             f"parameters do not apply. Give the same: its bounds were ({common.low[place]}, {common.high[place]})."
         )
-    return model.item_table()
+    return model.for_scores.item_table()  # once fixed, a ψ near zero would pass for exact

@@ -141,6 +141,7 @@ def _names(stored: Any, what: str) -> tuple[Any, ...]:
     _require(isinstance(stored, list), f"the {what} are malformed")
     names = tuple(map(decode_name, stored))
     _require(len(set(names)) == len(names) > 0, f"the {what} are absent or repeated")
+    _require(all(name == name for name in names), f"one of the {what} has no name")  # NaN
     return names
 
 

@@ -20,7 +20,7 @@ from contirt.model.table import build_table
 from contirt.results import Fit, announced
 from contirt.scoring.model import ScoringModel
 from contirt.workflows.align_loss import AlignmentLoss
-from contirt.workflows.common import printed, refit, require_groups, require_level, solution_of
+from contirt.workflows.common import printed, refit, require_groups, require_level, require_untied, solution_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,6 +71,7 @@ def align(fit: Fit, *, level: float = 0.001) -> Alignment:
     solution = solution_of(fit, "ct.align")
     require_groups(solution, "ct.align")
     require_level(level)
+    require_untied(solution, "ct.align")
     _require_alignable(solution)
     solution = refit(solution, equal=())
     configural = fit if solution is fit.solution else announced(solution)
@@ -127,7 +128,7 @@ def _align_factor(
     cov, moves = _configural_covariance(quantities, marginal, factor, items), loss.sensitivity(x)
     cross, reference = cov @ moves.T, Reference()
     if clusters := solution.clusters:  # a group's own clusters give nearly all the variance of its contrast
-        reference = clusters.reference(np.eye(groups) if len(clusters.members) > 1 else np.ones((1, groups)))
+        reference = clusters.of_groups(groups)
     scale_cov, pvalues = moves @ cross, np.full((2, *counts.shape), np.nan)
     for item in range(len(items)):
         own = np.arange(2 * groups) * len(items) + item

@@ -16,6 +16,7 @@ from contirt.errors import ModelError, shown
 from contirt.estimation.estimate import estimate
 from contirt.inference.solution import Solution
 from contirt.model.parameters import Parameters
+from contirt.model.rows import FIXED
 from contirt.results import Fit
 
 
@@ -35,6 +36,17 @@ def require_groups(solution: Solution, workflow: str, remedy: str = "Fit the mod
         )
     if solution.responses.persons.group is None:
         raise ModelError(f"{workflow} compares groups, and this fit has none. {remedy}")
+
+
+def require_untied(solution: Solution, workflow: str) -> None:
+    """Refuse a model whose labels leave it no configural form."""
+    rows = solution.table.rows
+    ties = (rows.label != "") & (rows.free != FIXED) & (rows.target < len(solution.table.items))
+    if shared := sorted({*rows.label[ties & (rows.block == 0)]} & {*rows.label[ties & (rows.block > 0)]}):
+        raise ModelError(
+            f"{workflow} starts from groups that share nothing, and the label {shown(shared[0])} in model= is one "
+            f"parameter in all of them. Remove it, or give each group its own, as in c({shared[0]}1, {shared[0]}2)."
+        )
 
 
 def require_level(level: Any) -> None:
