@@ -5,10 +5,12 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from contirt.arrays import Array, Matrix, add_at, gram
+from contirt.arrays import Array, Matrix, add_at, gram, spans
 from contirt.inference.factorisation import independent_spans
 from contirt.likelihood.passes import Starts
 from contirt.likelihood.problem import Problem
+
+_BAND = 500
 
 
 def cluster_scores(problem: Problem, x: Array, starts: Starts | None = None) -> Matrix:
@@ -24,10 +26,13 @@ def cluster_scores(problem: Problem, x: Array, starts: Starts | None = None) -> 
 
 def score_products(problem: Problem, x: Array, starts: Starts | None = None) -> Array:
     """The sum of the outer products of the persons' weighted scores."""
-    result, parts = np.zeros((len(x),) * 2), dict[bytes, tuple[Array, Array]]()
+    parts: dict[bytes, tuple[Array, Array]] = {}
     for _, positions, scores in problem.scores(x, starts):
-        before = parts.get(positions.tobytes())
-        parts[positions.tobytes()] = positions, gram(scores) if before is None else before[1] + gram(scores)
+        if (before := parts.get(positions.tobytes())) is None:
+            parts[positions.tobytes()] = positions, gram(scores)
+        else:
+            before[1][:] += gram(scores)
+    result = np.zeros((len(x),) * 2)
     for positions, part in parts.values():
         add_at(result, positions, part)
     return result
@@ -38,5 +43,6 @@ def sandwich(inverse_information: Array, products: Array) -> Array:
     result = np.zeros(products.shape)
     for span in independent_spans(inverse_information, products):
         bread = inverse_information[span, span]
-        result[span, span] = bread @ products[span, span] @ bread
+        for band in spans(len(bread), _BAND):  # so that no further copy of a large matrix is made
+            result[span, span][band] = bread[band] @ products[span, span] @ bread
     return result
