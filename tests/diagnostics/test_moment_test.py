@@ -132,8 +132,9 @@ def test_persons_merged_into_fewer_units_give_about_the_same_statistic(monkeypat
 def test_misfit_does_not_pass_for_the_variance_of_large_clusters():
     """These clusters are arbitrary, so they should change the statistic only by chance."""
     data = several_factors(ITEMS, 3000, 2)[0].round()
-    clustered = measures_of(data.assign(c=np.arange(3000) % 100), cluster="c")
-    assert_allclose(clustered["chisq"], measures_of(data)["chisq"], rtol=0.25)
+    with pytest.warns(ct.ContirtWarning, match="rival maximum"):  # the one factor can follow either of the two
+        clustered, plain = measures_of(data.assign(c=np.arange(3000) % 100), cluster="c"), measures_of(data)
+    assert_allclose(clustered["chisq"], plain["chisq"], rtol=0.25)
 
 
 def test_a_model_without_degrees_of_freedom_fits_perfectly():
@@ -155,7 +156,7 @@ APART = TRUE.round().assign(q1=TRUE["q1"].round().where(GROUP == 0), q2=TRUE["q2
         ),
         (
             lambda: ct.mixture(in_steps(two_classes(300, shift=1.2)[0], 10), bounds=BOUNDS, starts=4, random_state=0),
-            "A mixture has no χ² test",
+            "A mixture has no chi2 test",
         ),
     ],
     ids=range(4),

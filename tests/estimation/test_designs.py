@@ -30,7 +30,7 @@ def test_an_item_that_runs_against_theta_keeps_its_sign_and_is_named():
     plain, fit = (ct.crm(data, bounds=BOUNDS) for data in (DATA, DATA.assign(q1=100 - DATA["q1"])))
     assert_allclose(fit.item_params().loc["q1", PARAMS], plain.item_params().loc["q1", PARAMS] * [-1, 1, -1], rtol=1e-6)
     assert_allclose(fit.theta()["theta"], plain.theta()["theta"], atol=1e-6)
-    assert "run against θ" in str(fit.summary())
+    assert "run against theta" in str(fit.summary())
 
 
 def test_a_fixed_alpha_sets_the_direction():

@@ -76,7 +76,7 @@ def test_a_mixture_reports_its_classes(tmp_path):
     data = pd.concat([responses(items, 250), responses(items.assign(b=-3 * items["b"]), 150, 1)], ignore_index=True)
     fit = ct.mixture(data, bounds=BOUNDS, classes=2, equal=[], starts=3, random_state=0)
     text = prose(written(fit, tmp_path))
-    assert f"Entropy is {fit.entropy:.2f}" in text and "no χ² test" in text
+    assert f"Entropy is {fit.entropy:.2f}" in text and "no chi2 test" in text
 
 
 def test_a_rasch_fit_to_groups_reports_them(tmp_path):
