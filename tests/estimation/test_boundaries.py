@@ -111,6 +111,8 @@ def test_score_intervals_cover_in_a_heywood_case_and_in_its_saved_calibration(se
     assert (abs(found["theta"] - theta) < 1.96 * found["theta_se"]).mean() >= 0.85
     assert found["theta_se"].max() < 0.3  # the other three items alone would give 0.5
     pd.testing.assert_frame_equal(ct.load(tmp_path / "bank.json").theta(new), found)
+    anchored = ct.crm(new, bounds=BOUNDS, fixed=fit.calibration).theta()
+    assert (abs(anchored["theta"] - theta) < 1.96 * anchored["theta_se"]).mean() >= 0.85
 
 
 @pytest.mark.parametrize(("first", "second"), [((3, 0.95), (6, 0.7)), ((6, 0.7), (3, 0.95)), ((4, 0.8), (4, 0.85))])

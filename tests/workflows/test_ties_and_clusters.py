@@ -57,7 +57,7 @@ def test_clustered_metric_invariance_is_near_the_wald_test_of_proportional_slope
 
 def test_a_contrast_of_few_treated_clusters_has_few_degrees_of_freedom():
     def df(treated):
-        fit = ct.crm(DATA.assign(treated=SCHOOL < treated), covariates="treated", **CLUSTERED)
+        fit = ct.crm(DATA.assign(treated=treated > SCHOOL), covariates="treated", **CLUSTERED)
         row = fit.sem_params().query("op == '~'").iloc[0]
         candidates = np.arange(1, 20)
         return candidates[abs(2 * stats.t.sf(abs(row["est"] / row["se"]), candidates) - row["pvalue"]).argmin()]

@@ -57,7 +57,7 @@ def search(problem: Problem, spec: Spec, single: Solution, n_jobs: int | None) -
     points, llfs = [x for x, _ in runs], np.array([llf for _, llf in runs])
     if scout is not problem:
         llfs = np.array([problem.objective.evaluate(x).llf for x in points])
-    template = replace(single, problem=problem, spec=spec, floor=floor, engine="native")
+    template = replace(single, problem=problem, spec=spec, floor=floor, engine="native", pinned=(), barrier=0.0)
     statuses = ["collapsed" if is_collapsed(replace(template, x=x)) else "short" for x in points]
 
     # Follow up the most promising, and further ones in the place of those that collapse.
