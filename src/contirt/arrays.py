@@ -13,6 +13,8 @@ Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any  # a NumPy array or a SciPy sparse array
 Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
 
+_BANDED = 2400
+
 
 def spans(count: int, size: float) -> Iterator[slice]:
     """Slices of about equal length, at most `size`, that cover `count` elements."""
@@ -88,6 +90,17 @@ def add_at(matrix: Array, positions: Array, part: Array) -> None:
         matrix += part
     else:
         np.add.at(matrix.reshape(-1), (positions[:, None] * len(matrix) + positions).ravel(), part.ravel())
+
+
+def add_gram(total: Array, matrix: Matrix) -> None:
+    """Add `gram(matrix)` to `total`; to a large one in bands, so that it needs no second copy."""
+    if len(total) <= _BANDED or not isinstance(matrix, np.ndarray):
+        total += gram(matrix)
+        return
+    for band in spans(len(total), _BANDED / 3):
+        part = matrix[band] @ matrix[: band.stop].T
+        total[band, : band.stop] += part
+        total[: band.start, band] += part[:, : band.start].T
 
 
 def gram(matrix: Matrix) -> Array:

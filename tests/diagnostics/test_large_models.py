@@ -10,6 +10,7 @@ from made_up import BOUNDS, heaped, item_table, responses, right_wrong, several_
 from strict import assert_allclose
 
 import contirt as ct
+from contirt.arrays import add_gram
 from contirt.diagnostics import item_fit, pairs, residuals, score_tests, twin
 
 
@@ -107,3 +108,10 @@ def test_sparse_data_has_the_expected_scores_of_a_table_that_it_may_be_refused(m
         with pytest.raises(ct.ModelError, match="400 persons by 8 items"):
             job()
     assert len(fit.item_bands()) == 40 and len(fit.outliers(2.5))
+
+
+def test_products_in_bands_are_the_whole_product():
+    rows = np.random.default_rng(0).normal(size=(2500, 7))
+    total = np.ones((2500, 2500))
+    add_gram(total, rows)
+    assert abs(total - 1 - rows @ rows.T).max() < 1e-12

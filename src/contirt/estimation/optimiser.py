@@ -156,6 +156,7 @@ def newton(
             return Optimum(x, llf, abs(ascent) < 1e-6, information, here.sites)
         stalled += bool(there.llf - llf < 1e-5)
         x, here = moved, there
+        del information  # the next one may be too large to be made beside it
     return Optimum(x, float(here.llf), False, objective.information(x, here.sites), here.sites)
 
 

@@ -37,7 +37,7 @@ def refuse_unidentified(solution: Solution) -> None:
     flat = abs(values) < SINGULAR
     if solution.problem.objective.has_terms:
         # Its error can curve a flat direction, but gives persons' scores along it only the square of that.
-        products = solution.score_products[np.ix_(kept, kept)] / sizes
+        products = solution.score_products()[np.ix_(kept, kept)] / sizes
         for place in np.flatnonzero(abs(values) < DOUBTFUL):
             flat[place] |= vectors[:, place] @ products @ vectors[:, place] < SINGULAR
     if flat.any():

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from contirt.arrays import Array, diagonal
+from contirt.arrays import Array, diagonal, spans
 
 _WORTH_SPLITTING = 300
 
@@ -43,17 +43,23 @@ class Factorisation:
         return result * self.scale
 
     def inverse(self) -> Array:
-        """The matrix's inverse; NaN unless it is positive definite."""
+        """The matrix's inverse; NaN unless it is positive definite. It takes the place of the factor."""
         shape = (len(self.scale),) * 2
         if not self.is_positive:
             return np.full(shape, np.nan)
-        result = np.zeros(shape)
-        for span, root in self.roots:
-            upper, part = lapack.dpotri(root)[0], result[span, span]
-            np.add(upper, upper.T, out=part)
+        parts = [(span, lapack.dpotri(root, overwrite_c=True)[0].T) for span, root in self.roots]
+        for span, part in parts:
+            for band in spans(len(part), _WORTH_SPLITTING):  # fills the upper triangle
+                part[band, band.start :] += part[band.start :, band].T
             diagonal(part)[:] /= 2
             part *= self.scale[span]
             part *= self.scale[span, None]
+        self.roots = []
+        if len(parts) == 1:
+            return parts[0][1]
+        result = np.zeros(shape)
+        for span, part in parts:
+            result[span, span] = part
         return result
 
     def least_eigenvalue(self) -> float:

@@ -141,5 +141,5 @@ def _scaling(restricted: Solution, general: Solution, df: int) -> float:
     if not factor < mean / 2:
         return factor
     kept = np.ix_(~general.held, ~general.held)
-    least = eigvalsh(general.score_products[kept], general.free_information, subset_by_index=[0, 0])[0]
+    least = eigvalsh(general.score_products()[kept], general.free_information, subset_by_index=[0, 0])[0]
     return factor if factor > max(least, mean / 20) else mean

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from contirt.arrays import Array, Matrix, add_at, gram, spans
+from contirt.arrays import Array, Matrix, add_at, add_gram, spans
 from contirt.inference.factorisation import independent_spans
 from contirt.likelihood.passes import Starts
 from contirt.likelihood.problem import Problem
@@ -28,10 +28,9 @@ def score_products(problem: Problem, x: Array, starts: Starts | None = None) -> 
     """The sum of the outer products of the persons' weighted scores."""
     parts: dict[bytes, tuple[Array, Array]] = {}
     for _, positions, scores in problem.scores(x, starts):
-        if (before := parts.get(positions.tobytes())) is None:
-            parts[positions.tobytes()] = positions, gram(scores)
-        else:
-            before[1][:] += gram(scores)
+        if positions.tobytes() not in parts:
+            parts[positions.tobytes()] = positions, np.zeros((len(positions),) * 2)
+        add_gram(parts[positions.tobytes()][1], scores)
     result = np.zeros((len(x),) * 2)
     for positions, part in parts.values():
         add_at(result, positions, part)
@@ -39,10 +38,10 @@ def score_products(problem: Problem, x: Array, starts: Starts | None = None) -> 
 
 
 def sandwich(inverse_information: Array, products: Array) -> Array:
-    """The covariance of the estimates, whatever the responses' true distribution."""
-    result = np.zeros(products.shape)
+    """The covariance of the estimates, whatever the responses' true distribution. It overwrites `products`."""
     for span in independent_spans(inverse_information, products):
-        bread = inverse_information[span, span]
-        for band in spans(len(bread), _BAND):  # so that no further copy of a large matrix is made
-            result[span, span][band] = bread[band] @ products[span, span] @ bread
-    return result
+        bread, filling = inverse_information[span, span], products[span, span]
+        for side in (filling, filling.T):
+            for band in spans(len(bread), _BAND):
+                side[band] = side[band] @ bread
+    return products

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,9 @@ class Solution:
     @cached_property
     def inverse_information(self) -> Array:
         """The normal-theory covariance of `x`; NaN if the search ended where the information is not positive."""
+        return self._inverse()
+
+    def _inverse(self) -> Array:
         inverse = Factorisation(self.free_information).inverse()
         if not self.held.any():
             return inverse
@@ -95,7 +98,6 @@ class Solution:
         padded[np.ix_(~self.held, ~self.held)] = inverse
         return padded
 
-    @cached_property
     def score_products(self) -> Array:
         """The middle of the sandwich."""
         return gram(self.cluster_scores) if self.clusters else score_products(self.problem, self.x, self.sites)
@@ -134,23 +136,28 @@ class Solution:
     @cached_property
     def covariance(self) -> Array:
         """Of `x`, by the kind of standard errors that was asked for."""
-        if self.spec.se == "standard":
-            return self.inverse_information
-        return sandwich(self.inverse_information, self.score_products)
+        return self.inverse_information if self.spec.se == "standard" else self._sandwich[0]
 
-    @cached_property
+    @property
     def robust_trace(self) -> float:
         """tr(information⁻¹ · score products), which scales tests. It is the number of parameters under normality."""
-        return float(np.vdot(self.inverse_information, self.score_products) + self.held.sum())
+        return self._sandwich[1]
+
+    @cached_property
+    def _sandwich(self) -> tuple[Array, float]:
+        products, inverse = self.score_products(), self._inverse()  # a long test has no room to keep these
+        trace = float(np.vdot(inverse, products) + self.held.sum())
+        return sandwich(inverse, products), trace
 
     @cached_property
     def variance_errors(self) -> Array:
         """(blocks, items): the normal-theory error of each ψ, as if one that is held at zero could pass it."""
         variances, free = np.append(np.diag(self.inverse_information), 0.0), self.table.free.psi
+        products = cache(self.score_products)
         for position in np.intersect1d(free, np.flatnonzero(self.at_floor)):
             row = self.information[position]
             left = row[position] - row @ self.inverse_information @ row
-            variances[position] = 1 / (left if left > 0 else self.score_products[position, position])
+            variances[position] = 1 / (left if left > 0 else products()[position, position])
         return np.sqrt(np.nan_to_num(np.maximum(variances, 0)))[free]
 
     @cached_property

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from contirt.arrays import Array, gram
+from contirt.arrays import Array, add_gram
 from contirt.likelihood.gaussian import ThetaPosterior
 from contirt.likelihood.gradient import ExpectedSums
 from contirt.likelihood.nodes import NodePosterior
@@ -28,15 +28,13 @@ def information(posterior: ThetaPosterior, weights: Array, selection: Selection)
 def _score_variance(posterior: ThetaPosterior, weights: Array, selection: Selection) -> Array:
     if isinstance(posterior, NodePosterior):
         return posterior.score_variance(selection, weights)
-    variance, roots = (
-        np.zeros((selection.count,) * 2) + posterior.further_variance(selection, weights),
-        np.sqrt(weights),
-    )
+    variance, roots = np.zeros((selection.count,) * 2), np.sqrt(weights)
+    variance += posterior.further_variance(selection, weights)
     changes = (scale_persons(change, roots) for change in score_changes(posterior, selection))
     for change in changes:
         # A sparse product spends its time on the pattern, which all share, so one complex product serves two.
         other = None if isinstance(change, np.ndarray) else next(changes, None)
-        variance += gram(change if other is None else change + 1j * other)
+        add_gram(variance, change if other is None else change + 1j * other)
     return variance
 
 

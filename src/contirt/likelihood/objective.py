@@ -115,13 +115,17 @@ class Objective:
             steps = np.diag(0.01 / np.sqrt(self.evaluate(x, curvature=True).curvature))
             rows = [(self.evaluate(x - h).gradient - self.evaluate(x + h).gradient) / (2 * h.sum()) for h in steps]
             return (np.array(rows) + np.array(rows).T) / 2
-        result, within = np.zeros((self.cells.size,) * 2), dict[int, Array]()
+        shape, within = (self.cells.size,) * 2, dict[int, Array]()
+        between = np.zeros(shape) if self.cells.layout.class_terms else None
         for found in self.passes(x, (each for batch in self.batches for each in batch.unstacked()), starts):
             for block, posterior, weights in found.weighted():
                 part = information(posterior, weights, self.selection(block))
                 within[block] = np.add(part, within[block], out=part) if block in within else part
-            if found.log_prior is not None:
-                self._add_class_information(result, found, np.exp(found.log_prior))
+            if between is not None and found.log_prior is not None:
+                self._add_class_information(between, found, np.exp(found.log_prior))
+        if len(self.cells.free.cells) == 1 and np.array_equal(self.positions(0), np.arange(shape[0])):
+            return within[0]
+        result = np.zeros(shape) if between is None else between
         for block, part in within.items():
             add_at(result, self.positions(block), part)
         return result
