@@ -3,13 +3,14 @@
 from contirt.calibration import Calibration, load
 from contirt.data.responses import Responses
 from contirt.errors import ContirtWarning, ConvergenceWarning, DataError, HeywoodWarning, ModelError
-from contirt.estimators import crm, mixture, rasch
+from contirt.estimators import crm, growth, mixture, rasch, sem
 from contirt.results import Fit
 from contirt.workflows.align import align
 from contirt.workflows.bootstrap import bootstrap
 from contirt.workflows.classes import select_classes
 from contirt.workflows.compare import compare
 from contirt.workflows.dif import dif
+from contirt.workflows.efa import efa
 from contirt.workflows.invariance import invariance
 from contirt.workflows.link import link
 from contirt.workflows.posterior import HalfCauchy, InverseGamma, Normal, Pooled, sample_posterior
@@ -34,6 +35,8 @@ __all__ = [
     "compare",
     "crm",
     "dif",
+    "efa",
+    "growth",
     "invariance",
     "link",
     "load",
@@ -41,5 +44,6 @@ __all__ = [
     "rasch",
     "sample_posterior",
     "select_classes",
+    "sem",
     "sensitivity",
 ]

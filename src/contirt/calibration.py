@@ -86,6 +86,7 @@ class Calibration:
         """The resolution of each item's scale, with a column for each group if there are groups."""
         model = self.model
         steps = np.array([np.where(each.has_variance, each.coding.step, 1.0) for each in model.families])
+        steps[:, model.coding.unbounded] = np.nan
         if model.roles.group is None:
             return pd.Series(steps[0], model.coding.index, name="step")
         return pd.DataFrame(steps.T, model.coding.index, pd.Index(model.blocks, name="block", tupleize_cols=False))
@@ -94,7 +95,7 @@ class Calibration:
     def bounds(self) -> dict[Hashable, tuple[float, float]]:
         """Each item's lowest and highest possible response."""
         coding = self.model.coding
-        return dict(zip(coding.items, zip(coding.low.tolist(), coding.high.tolist(), strict=True), strict=True))
+        return dict(zip(coding.items, zip(*(end.tolist() for end in coding.ends), strict=True), strict=True))
 
     @property
     def plot(self) -> CalibrationPlots:

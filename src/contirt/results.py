@@ -15,19 +15,29 @@ import pandas as pd
 from contirt.arrays import Seed
 from contirt.calibration import Calibration
 from contirt.data.responses import Responses
-from contirt.diagnostics import dependence, distal, item_fit, modification, person_fit, reliability, residuals
+from contirt.diagnostics import (
+    dependence,
+    distal,
+    item_fit,
+    modification,
+    moments,
+    person_fit,
+    releases,
+    reliability,
+    residuals,
+)
 from contirt.diagnostics.classification import Classification, require_mixture
 from contirt.diagnostics.fit_measures import FitMeasures, fit_measures, information_criteria
 from contirt.errors import ModelError, require_count, require_flag, seeded_apart, shown, warn
 from contirt.estimation.verdict import cautions
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
-from contirt.output import export
+from contirt.output import export, sem_table
 from contirt.output.notes import model_title
 from contirt.output.summary import Summary, summarise
-from contirt.output.tables import LabelledParameters, sem_table
+from contirt.output.tables import LabelledParameters
 from contirt.scoring import scores
-from contirt.scoring.model import ScoringModel
+from contirt.scoring.model import ScoringModel, require_factors
 from contirt.scoring.new_data import chosen_responses
 
 if TYPE_CHECKING:
@@ -36,7 +46,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A fitted model, from `ct.crm`, `ct.mixture` or `ct.rasch`. It is immutable and can be pickled."""
+    """A fitted model, from `ct.crm`, `ct.sem` or another estimator. It is immutable and can be pickled."""
 
     solution: Solution  # what workflows build on; it is no part of the documented interface
 
@@ -64,7 +74,11 @@ class Fit:
         return ScoringModel.of(self.solution)
 
     def _responses(self, data: Any, what: str, covariates: bool, block: Hashable | None = None) -> Responses:
+        self._require_factors(what)
         return chosen_responses(self._model, self.solution.responses, data, what, covariates=covariates, block=block)
+
+    def _require_factors(self, what: str) -> None:
+        require_factors(self.solution.table.factors, what)
 
     # How it was fitted
 
@@ -144,17 +158,43 @@ class Fit:
         A Rasch fit has `b` alone, and an inflated one adds `gamma0` and `gamma1`. With several factors there is a row
         for each item and `factor`; an item on several has `mdisc` and `mdiff` in place of `b`.
         """
+        self._require_factors("item_params()")
         values, errors = self._quantities.item_estimates
         return self._quantities.items.frame(values, se=errors)
 
     def latent_params(self) -> pd.DataFrame:
         """The `mean` and `var` of θ, their standard errors, and the `proportion` of each block, the reference first."""
+        self._require_factors("latent_params()")
         values, errors = self._quantities.latent_estimates
         return self._quantities.latent_frame(values, se=errors)
 
-    def sem_params(self) -> pd.DataFrame:
-        """The linear model of the logits as lavaan lays it out: `lhs op rhs block est se z pvalue`."""
-        return sem_table(self.solution)
+    def sem_params(self, *, standardized: bool = False, level: float = 0.95) -> pd.DataFrame:
+        """The linear model of the logits as lavaan lays it out: `lhs op rhs block est se z pvalue label lower upper`.
+
+        Defined parameters come last, with `:=` for `op`. `level` is that of the intervals. `standardized=True` adds
+        `std_lv`, `std_all`, `std_all_se`, `std_all_lower` and `std_all_upper`.
+        """
+        require_flag("standardized", standardized)
+        if not isinstance(level, Real) or not 0 < level < 1:
+            raise ModelError(f"level={shown(level)} is not between 0 and 1. Give 0.95 for 95% intervals.")
+        return sem_table.sem_table(self.solution, standardized, float(level))
+
+    def loadings(self) -> pd.DataFrame:
+        """The standardised loadings, as items × factors; by (block, item) with several blocks."""
+        self._require_factors("loadings()")
+        return sem_table.loadings(self.solution)
+
+    def r2(self) -> pd.Series:
+        """The share of variance that the model explains, for each item and factor that it predicts."""
+        return sem_table.r_squared(self.solution)
+
+    def implied(self) -> pd.DataFrame:
+        """The covariances that the model implies for the logits and other variables, and a last column `mean`."""
+        return sem_table.by_variable(self.solution, moments.implied_moments(self.solution))
+
+    def residual_correlations(self) -> pd.DataFrame:
+        """The correlations of the (underlying) logits and other variables, less those that the model implies."""
+        return sem_table.by_variable(self.solution, moments.residual_correlations(self.solution))
 
     def fit_measures(self) -> pd.Series:
         """χ², CFI, TLI, RMSEA, SRMR and the information criteria under lavaan's names, with `_` for `.`."""
@@ -169,6 +209,7 @@ class Fit:
     @property
     def calibration(self) -> Calibration:
         """The model without the data: to score, equate, simulate and save."""
+        self._require_factors("A calibration")
         return Calibration(self._model)
 
     def theta(
@@ -244,15 +285,24 @@ class Fit:
 
     def local_dependence(self) -> pd.DataFrame:
         """Each pair's residual correlation `r`, beside the value that the model implies, with a test."""
+        self._require_factors("local_dependence()")
         return dependence.local_dependence(self.solution)
 
     def reliability(self) -> pd.Series | pd.DataFrame:
-        """The `marginal` and `empirical` reliability of the EAP scores; by block and factor if there are several."""
+        """The `marginal` and `empirical` reliability of the EAP scores, and the indicators' `omega` and `ave`.
+
+        It is by block and factor if there are several.
+        """
+        self._require_factors("reliability()")
         return reliability.reliability(self.solution)
 
     def modindices(self) -> pd.DataFrame:
         """Of each parameter left out: the index `mi`, expected change `epc`, and a `pvalue` by the fit's errors."""
         return modification.modindices(self.solution)
+
+    def score_test(self) -> pd.DataFrame:
+        """A test by the fit's errors for releasing each equality `lhs == rhs`: `statistic df pvalue`, and `epc`."""
+        return releases.score_test(self.solution)
 
     # Handing on
 
@@ -278,8 +328,8 @@ class Fit:
         """A fitted `semopy.Model` of the logits, for one group or class if there are several."""
         return export.to_semopy(self.solution, block)
 
-    def syntax(self, dialect: str = "semopy") -> str:
-        """The fitted model as text for a colleague, in `"semopy"` or `"lavaan"` syntax."""
+    def syntax(self, dialect: str | None = None) -> str:
+        """The fitted model as text for a colleague: `"semopy"`, or `"lavaan"`, the default for a structural model."""
         return export.syntax(self.solution, dialect)
 
 

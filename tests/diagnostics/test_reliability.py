@@ -26,7 +26,9 @@ def test_complete_data_and_its_moments_give_the_closed_form():
 def test_it_is_the_squared_correlation_of_scores_with_theta():
     theta = np.random.default_rng(3).normal(0, 1.2, 8000)
     fit = ct.rasch(right_wrong(10, 8000, theta=theta))
-    assert_allclose(fit.reliability(), np.corrcoef(theta, fit.theta()["theta"])[0, 1] ** 2, atol=0.02)
+    assert_allclose(
+        fit.reliability()[["marginal", "empirical"]], np.corrcoef(theta, fit.theta()["theta"])[0, 1] ** 2, atol=0.02
+    )
 
 
 def test_a_narrow_group_is_less_reliable():

@@ -22,19 +22,25 @@ MOST_ITEMS = 4000
 FINEST_STEP = 1e-3  # of the range
 FINEST_ROUNDING = 1e-5  # of the range; finer steps are too many to sum over
 SAME = 1e-9  # of the range
+UNBOUNDED = "unbounded"  # in place of a pair of bounds
+_LARGEST = 1e15  # of an unbounded value
 _FLOAT32 = 6e-8  # relative rounding error
-_ARRAYS = ("low", "high", "reverse", "binary", "step", "margin", "stated", "origin", "heaped")
+_ARRAYS = ("low", "high", "reverse", "binary", "unbounded", "step", "margin", "stated", "origin", "heaped")
 
 
 @dataclass(frozen=True, eq=False)
 class Coding:
-    """One entry per item. Continuous responses are coded as logits, infinite on a bound; binary ones as 0 or 1."""
+    """One entry per item. Bounded responses are coded as logits, infinite on a bound; binary ones as 0 or 1.
+
+    An unbounded variable is its own code. It has 0 and 1 for `low` and `high`, so that it is its own share too.
+    """
 
     items: tuple[Hashable, ...]
     low: Array
     high: Array
     reverse: Array
     binary: Array
+    unbounded: Array
     missing_codes: tuple[tuple[Any, ...], ...]
     step: Array
     margin: Array  # a response this near a bound counts as on it
@@ -68,16 +74,29 @@ class Coding:
             if isinstance(value, Mapping | pd.Series):
                 locate(list(value.keys()), among, option, "item")
         is_binary, is_reversed = _flags("binary=", binary, items, among), _flags("reverse=", reverse, items, among)
-        low, high = _bounds(bounds, items, is_binary)
-        steps = _steps(step, items, np.where(is_binary, np.inf, high - low))
-        steps[is_binary] = np.nan
+        pairs = _per_item(bounds, items)
+        unbounded = np.array([pair is UNBOUNDED for pair in pairs], dtype=bool) & ~is_binary
+        low, high = _bounds(pairs, items, is_binary | unbounded)
+        steps = _steps(step, items, np.where(is_binary | unbounded, np.inf, high - low))
+        steps[is_binary | unbounded] = np.nan
         if isinstance(missing_codes, Mapping | pd.Series):
             codes = tuple(map(read_codes, _per_item(missing_codes, items)))
         else:
             codes = (read_codes(missing_codes),) * len(items)
         stated, unheaped = ~np.isnan(steps), np.full((2, len(items)), False)
         origin = np.where(stated, low, np.nan)
-        return cls(tuple(items), low, high, is_reversed, is_binary, codes, steps, steps / 2, stated, origin, unheaped)
+        flags = is_reversed, is_binary, unbounded
+        return cls(tuple(items), low, high, *flags, codes, steps, steps / 2, stated, origin, unheaped)
+
+    @cached_property
+    def bounded(self) -> Array:
+        """Which items are continuous between two bounds."""
+        return ~(self.binary | self.unbounded)
+
+    @property
+    def ends(self) -> tuple[Array, Array]:
+        """The lowest and the highest possible response."""
+        return np.where(self.unbounded, -np.inf, self.low), np.where(self.unbounded, np.inf, self.high)
 
     def settled(self) -> Coding:
         """With the finest step for each item that has none."""
@@ -100,7 +119,7 @@ class Coding:
 
     def coarser(self) -> Array:
         """Which items were found to have a larger step than another with the same bounds."""
-        steps = np.where(self.stated | self.binary, np.nan, self.step)
+        steps = np.where(self.stated | ~self.bounded, np.nan, self.step)
         _, pool = np.unique(self.low + 1j * self.high, return_inverse=True)
         finest = np.full(len(steps), np.inf)
         np.fmin.at(finest, pool, steps)
@@ -132,7 +151,7 @@ class Coding:
     @cached_property
     def limit(self) -> Array:
         """The logit at the margin of the upper bound; its negative is that of the lower."""
-        return np.where(self.binary, np.inf, np.log((self.high - self.low - self.margin) / self.margin))
+        return np.where(self.bounded, np.log((self.high - self.low - self.margin) / self.margin), np.inf)
 
     @cached_property
     def sign(self) -> Array:
@@ -163,7 +182,9 @@ class Coding:
             reach = np.minimum(_FLOAT32 * abs(codes) + 1e-13 * span, 1e-4 * span)
             coded_missing = (values >= raw.per_item(codes - reach)) & (values <= raw.per_item(codes + reach))
             values = np.where(coded_missing, np.nan, values)
-        low, high = raw.per_item(self.low), raw.per_item(self.high)
+        low, high, given = raw.per_item(self.low), raw.per_item(self.high), values
+        if self.unbounded.any():  # they pass as the middle of their range, unless they are out of any
+            values = np.where(raw.per_item(self.unbounded) & ~(abs(values) > _LARGEST), 0.5, values)
         with np.errstate(all="ignore"):
             coded = np.subtract(values, low, out=out)
             room = np.subtract(high, values, order="C")
@@ -172,6 +193,8 @@ class Coding:
                 np.maximum(coded, 0, out=coded)
                 np.maximum(room, 0, out=room)
             np.log(np.divide(coded, room, out=coded), out=coded)
+        if self.unbounded.any():
+            np.copyto(coded, given, where=raw.per_item(self.unbounded))
         if self.reverse.any():
             coded *= raw.per_item(self.sign)
         if self.binary.any():
@@ -190,6 +213,8 @@ class Coding:
         where = f"Item {shown(self.items[item])} has {value:.10g} in row {shown(row_label(found.person[0]))}"
         if self.binary[item]:
             cause, remedy = "but a binary item takes only 0 and 1", "give its bounds= if the item is continuous"
+        elif self.unbounded[item]:
+            cause, remedy = "which is too large to fit", "change the column's unit"
         else:
             cause = f"outside its bounds {self.low[item]:.10g} to {self.high[item]:.10g}"
             remedy = "widen bounds= if the scale allows it"
@@ -204,6 +229,8 @@ class Coding:
         share = expit(coded.values * coded.per_item(self.sign))
         if self.binary.any():
             share = np.where(coded.per_item(self.binary), abs(coded.values - coded.per_item(self.reverse)), share)
+        if self.unbounded.any():
+            share = np.where(coded.per_item(self.unbounded), coded.values * coded.per_item(self.sign), share)
         return coded.per_item(self.low) * (1 - share) + coded.per_item(self.high) * share
 
     def sides(self, coded: Grid) -> tuple[Array, Array]:
@@ -227,10 +254,11 @@ class Coding:
             return "an item's bounds or step are impossible"
         faults = {
             "the boundary is unknown": self.boundary not in BOUNDARIES[1:],
-            "a binary item is not coded 0 and 1": not ((self.low == 0) & (self.high == 1))[self.binary].all(),
-            "a margin is too small": not np.isfinite(self.limit[~self.binary]).all(),
+            "a binary item is not coded 0 and 1": not ((self.low == 0) & (self.high == 1))[~self.bounded].all(),
+            "a binary item is unbounded": (self.binary & self.unbounded).any(),
+            "a margin is too small": not np.isfinite(self.limit[self.bounded]).all(),
             "the heaps do not agree with their items": (
-                self.heaped & (self.binary | (self.boundary != "inflated"))
+                self.heaped & (~self.bounded | (self.boundary != "inflated"))
             ).any(),
             "rounding does not agree with the boundary": self.rounding and self.boundary == "half_step",
             "a step is too small to round to": self.rounding and (steps < FINEST_ROUNDING * span).any(),
@@ -245,7 +273,11 @@ class Coding:
 
     def difference(self, other: Coding) -> tuple[str, int] | None:
         """The first option under which an item's logit is not the one in `other`, and that item's position."""
-        for option, name in (("binary", "binary"), ("bounds", "low"), ("bounds", "high"), ("reverse", "reverse")):
+        for option, name in (
+            ("binary", "binary"),
+            *(("bounds", each) for each in ("unbounded", "low", "high")),
+            ("reverse", "reverse"),
+        ):
             if (differs := ~np.isclose(getattr(self, name), getattr(other, name), rtol=1e-9, atol=1e-12)).any():
                 return option, int(differs.argmax())
         return None
@@ -294,8 +326,8 @@ def _per_item(value: Any, items: Sequence[Hashable]) -> list[Any]:
     return [value.get(item) for item in items] if isinstance(value, Mapping | pd.Series) else [value] * len(items)
 
 
-def _bounds(bounds: Any, items: Sequence[Hashable], binary: Array) -> Array:
-    pairs = [(0, 1) if flag else pair for pair, flag in zip(_per_item(bounds, items), binary, strict=True)]
+def _bounds(given: list[Any], items: Sequence[Hashable], unit: Array) -> Array:
+    pairs = [(0, 1) if flag else pair for pair, flag in zip(given, unit, strict=True)]
     if lacking := [item for item, pair in zip(items, pairs, strict=True) if pair is None]:
         raise DataError(
             f"No bounds are given for {listed(lacking)}, and they are never guessed. Give the lowest and highest "

@@ -41,6 +41,17 @@ def as_frame(data: Any) -> pd.DataFrame:
     )
 
 
+def with_products(frame: pd.DataFrame, products: Mapping[str, Sequence[str]]) -> pd.DataFrame:
+    """With a column for each product of others, which are named as text."""
+    columns = {str(column): column for column in frame.columns} if products else {}
+    for name, parts in products.items():
+        factors = [get_column(frame, columns.get(part, part), f"The product {shown(name)}") for part in parts]
+        remedy = f"The product {shown(name)} takes numbers: correct it, or make a dummy column of each level."
+        frame = frame.copy(deep=False)
+        frame[name] = np.prod([to_numbers(column, remedy=remedy) for column in factors], 0)
+    return frame
+
+
 def as_names(names: Any) -> list[Hashable]:
     """An option that takes one name or several, as a list."""
     if names is None:

@@ -49,7 +49,7 @@ def two_valued(responses: Responses) -> list[Hashable]:
     grid, coding = responses.grid, responses.coding
     least, greatest = grid.extremes
     between = grid.by_item((grid.values > grid.per_item(least)) & (grid.values < grid.per_item(greatest)))
-    return coding.index[(between == 0) & (least < greatest) & ~coding.binary & coding.rounding].tolist()
+    return coding.index[(between == 0) & (least < greatest) & coding.bounded & coding.rounding].tolist()
 
 
 def check_duplicates(responses: Responses) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from contirt.arrays import Array
+from contirt.arrays import Array, outer
 from contirt.data.coding import is_number, require_few_items
 from contirt.data.columns import locate
 from contirt.errors import DataError, shown
@@ -26,7 +26,7 @@ class Moments:
     n: float
 
 
-def read_moments(mean: Any, cov: Any, n: Any) -> tuple[list[Hashable], Moments]:
+def read_moments(mean: Any, cov: Any, n: Any, *, of_logits: bool) -> tuple[list[Hashable], Moments]:
     """Checked moments and their items' names. Labelled inputs are matched by label."""
     if isinstance(mean, dict):
         mean = pd.Series(mean)
@@ -48,11 +48,12 @@ def read_moments(mean: Any, cov: Any, n: Any) -> tuple[list[Hashable], Moments]:
     if not is_number(n) or n <= len(mean) or n != round(n):
         raise DataError(f"n={shown(n)} cannot be used. Give the number of persons, which must exceed that of items.")
     require_few_items(len(mean))
-    if (abs(mean) > _LARGEST_LOGIT).any():
+    if of_logits and (abs(mean) > _LARGEST_LOGIT).any():
         raise DataError(
             f"mean has {mean[abs(mean).argmax()]:g}, which looks like a raw score. "
             "Give the moments of the logits, ln((x - low) / (high - x))."
         )
-    if not len(mean) or np.linalg.eigvalsh(cov)[0] <= 1e-12 * np.trace(cov):
+    sd = np.sqrt(abs(np.diag(cov))) + 1e-150
+    if not len(mean) or np.linalg.eigvalsh(cov / outer(sd))[0] <= 1e-12 * len(mean):
         raise DataError("cov is not positive definite. Check it for a mistyped entry or a repeated item.")
     return items or list(range(len(mean))), Moments(mean, (cov + cov.T) / 2, float(n))

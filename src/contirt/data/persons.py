@@ -213,8 +213,15 @@ class Persons:
 
     def with_reference(self, position: int) -> Persons:
         """With this group moved to the front."""
+        return self._with_order([position, *(k for k in range(len(self.roles.groups)) if k != position)])
+
+    def in_order_of_appearance(self) -> Persons:
+        """With the groups in that order, which is lavaan's."""
         assert self.group is not None
-        order = [position, *(k for k in range(len(self.roles.groups)) if k != position)]
+        return self._with_order(pd.unique(self.group[self.group >= 0]).tolist())
+
+    def _with_order(self, order: list[int]) -> Persons:
+        assert self.group is not None
         roles = replace(self.roles, groups=tuple(self.roles.groups[k] for k in order))
         return replace(self, roles=roles, group=np.append(np.argsort(order), -1)[self.group])
 

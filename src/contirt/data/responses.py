@@ -12,7 +12,7 @@ import pandas as pd
 
 from contirt.arrays import Array
 from contirt.data import tables
-from contirt.data.coding import Coding
+from contirt.data.coding import UNBOUNDED, Coding
 from contirt.data.columns import as_frame, as_names, get_column, locate
 from contirt.data.grid import DenseGrid, Grid
 from contirt.data.moments import Moments, read_moments
@@ -134,9 +134,11 @@ class Responses:
         n
             The number of persons.
         bounds, step
-            As in `ct.crm`. They serve to score raw responses later.
+            As in `ct.crm`. They serve to score raw responses later. `bounds={}` says that the variables have none.
         """
-        items, moments = read_moments(mean, cov, n)
+        is_linear = isinstance(bounds, dict) and not bounds
+        items, moments = read_moments(mean, cov, n, of_logits=not is_linear)
+        bounds = UNBOUNDED if is_linear else bounds
         coding = Coding.declare(items, bounds=bounds, step=step).settled()
         return cls(
             coding, DenseGrid(np.empty((len(items), 0))), Persons.read(pd.DataFrame(), np.full(0, True)), moments
@@ -213,6 +215,13 @@ class Responses:
     def take(self, positions: Array) -> Responses:
         """These rows, repeats allowed, with the same coding."""
         return Responses(self.coding, self.grid.take(positions), self.persons.take(positions))
+
+    def of_items(self, positions: Array) -> Responses:
+        """These items alone, from a table that is small enough to be laid out wide."""
+        moments = self.moments and Moments(
+            self.moments.mean[positions], self.moments.cov[np.ix_(positions, positions)], self.moments.n
+        )
+        return Responses(self.coding.take(positions), DenseGrid(self.grid.table()[positions]), self.persons, moments)
 
     def raw(self) -> Grid:
         """The responses in the user's units."""

@@ -24,17 +24,17 @@ _MOST_STEPS = 100  # in a grid that counts as coarser
 
 def measured(coding: Coding, coded: Grid, group: Array | None = None, labels: Sequence[Hashable] = ()) -> Coding:
     """`coding` with its steps and margins settled from the responses. `group` is each person's place in `labels`."""
-    if coding.binary.all():
+    if not coding.bounded.any():
         return coding.settled()
     span, groups = coding.high - coding.low, max(len(labels), 1)
-    # Items with the same bounds share a step. Binary items have a pool of their own, whose step is not used.
-    _, pool = np.unique(np.where(coding.binary, np.inf, coding.low + 1j * coding.high), return_inverse=True)
+    # Items with the same bounds share a step. Those without bounds have a pool of their own, whose step is not used.
+    _, pool = np.unique(np.where(coding.bounded, coding.low + 1j * coding.high, np.inf), return_inverse=True)
     shares, origin = np.tile(coding.settled().step / span, (1 + groups, 1)), np.full(len(span), np.nan)
     sizes = np.maximum(_SAMPLE, _SAMPLE_PER_ITEM * groups * np.bincount(pool))
     strides = np.maximum(np.bincount(pool, coded.item_counts) // sizes, 1).astype(int)
     for place, (values, item, person) in enumerate(coded.pooled(pool, strides)):
         found, items = expit(values * coding.sign[item]), np.flatnonzero(pool == place)
-        if coding.binary[items[0]]:
+        if not coding.bounded[items[0]]:
             continue
         ordered, unknown = np.sort(found, axis=None), items[~coding.stated[items]]
         ordered = ordered[: np.searchsorted(ordered, np.nan)]
@@ -158,7 +158,7 @@ def _margins(coding: Coding, coded: Grid, pool: Array, step: Array) -> Array:
     nearest = np.full(pool.max() + 1, np.inf)
     reach = np.nan_to_num(np.abs(coded.extremes).max(0), posinf=np.inf)
     np.minimum.at(nearest, pool, (coding.high - coding.low) * expit(-reach))
-    clear = (nearest[pool] > coding.slack) & ~coding.binary
+    clear = (nearest[pool] > coding.slack) & coding.bounded
     return np.where(clear, np.minimum(step / 2, 0.999 * nearest[pool]), step / 2)
 
 
@@ -168,7 +168,7 @@ def with_steps_of(coding: Coding, coded: Grid, anchors: Coding) -> Coding:
     A few responses can suggest too large a step. Many on a coarser grid, or any off the anchors' grid, show one.
     """
     old = anchors.index.get_indexer(coding.index)
-    known = (old >= 0) & ~coding.stated & ~coding.binary
+    known = (old >= 0) & ~coding.stated & coding.bounded
     step, span = anchors.step[old], coding.high - coding.low
     origin = np.where(np.isnan(anchors.origin), anchors.low, anchors.origin)[old]
     misses = coded.by_item(

@@ -112,7 +112,7 @@ def read_wide(frame: pd.DataFrame, coding: Coding, present: Array | None = None)
         frame = frame.iloc[:, places]
     dtypes = frame.dtypes.tolist()
     for place, dtype in enumerate(dtypes):
-        if dtype.kind == "b" and not coding.binary[place]:
+        if dtype.kind == "b" and coding.bounded[place]:
             raise DataError(
                 f"Item {shown(coding.items[place])} holds True and False. List it in binary= if it is right/wrong, "
                 "or leave it out with items=."

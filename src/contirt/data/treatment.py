@@ -38,7 +38,7 @@ def treated(responses: Responses, boundary: str = "auto", rounding: Any = "auto"
         raise ModelError(f"{option} needs the responses, not their moments. Leave it out.")
     _refuse_conflict(responses.coding, boundary, rounding)
     coding, on_bounds = responses.coding, responses.bound_counts.sum(0)
-    rounding = bool(rounding) and not coding.binary.all()
+    rounding = bool(rounding) and bool(coding.bounded.any())
     if boundary == "auto":
         many = (on_bounds.sum(0) >= 5) & (on_bounds.sum(0) > responses.item_counts.sum(0) / 100)
         boundary = "censored" if rounding or many.any() else "half_step"
@@ -65,8 +65,10 @@ def described(coding: Coding) -> Iterator[str]:
     """Sentences that say how responses were coded."""
     if coding.binary.any():
         yield f"Binary items ({coding.binary.sum():,}) followed a logistic model."
-    if not coding.binary.all():
-        scales = np.unique(np.column_stack([coding.low, coding.high, coding.step])[~coding.binary], axis=0)
+    if coding.unbounded.any():
+        yield f"These variables have no bounds and were used as they are: {listed(coding.index[coding.unbounded], 30)}."
+    if coding.bounded.any():
+        scales = np.unique(np.column_stack([coding.low, coding.high, coding.step])[coding.bounded], axis=0)
         scale = "each item's bounds and step as listed below"
         if len(scales) == 1:
             scale = "bounds {:.10g} to {:.10g} and a step of {:.4g}".format(*scales[0])
@@ -98,7 +100,7 @@ def _refuse_conflict(coding: Coding, boundary: str, rounding: bool) -> None:
 def _rounding_matters(responses: Responses) -> bool:
     """Whether rounding adds enough to some item's residual variance to move its a. No model enters this."""
     coding = responses.coding
-    on_grid = (~np.isnan(coding.origin) & ~coding.binary) | np.any(
+    on_grid = (~np.isnan(coding.origin) & coding.bounded) | np.any(
         [steps != coding.step for steps in coding.group_steps.values()], 0
     )
     if responses.moments or not on_grid.any():
@@ -120,7 +122,7 @@ def _rounding_matters(responses: Responses) -> bool:
 def _rounding_variance(coding: Coding, coded: Grid) -> Array:
     """For each item, the mean variance of a logit within its step, over the responses between the bounds."""
     coded = coded.sample(int(_JUDGED_PERSONS * coded.width))
-    inside = abs(coded.values) < coded.per_item(coding.limit)
+    inside = abs(coded.values) < coded.per_item(np.where(coding.bounded, coding.limit, 0))
     widths = coded.per_item(coding.step / (coding.high - coding.low)) * (
         2 + 2 * np.cosh(np.where(inside, coded.values, 0))
     )

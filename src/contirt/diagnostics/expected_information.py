@@ -75,7 +75,7 @@ class LinearGroup:
 
     def _sum_residuals(self, solution: Solution, group: int) -> None:
         component, squares, sums = (
-            Component(self.parameters),
+            Component(solution.evaluated[group]),
             np.zeros((self.items,) * 2),
             np.zeros((self.items, self.terms)),
         )
@@ -93,7 +93,7 @@ class LinearGroup:
         b = np.where(on_factor, self.items + self.factors + predictor, 0)
         return Moves(target, b, 1.0 * on_factor, predictor)
 
-    def covariances(self, first: Array, second: Array, size: float = 1.0) -> Moves:
+    def covariances(self, first: Array, second: Array, size: Array | float = 1.0) -> Moves:
         """Between the residuals of items, or of factors numbered after them."""
         return Moves(first, second, np.full(len(first), size), np.full(len(first), -1))
 

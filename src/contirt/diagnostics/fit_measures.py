@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from math import comb
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from contirt.diagnostics.saturated import (
     require_pairs,
     saturated_models,
 )
-from contirt.diagnostics.scaling import completed_traces
+from contirt.diagnostics.scaling import completed_traces, exogenous_items
 from contirt.diagnostics.underlying import underlying_moments
 from contirt.inference.solution import Solution
 
@@ -63,7 +64,7 @@ class _Misfit(NamedTuple):
 
 def information_criteria(solution: Solution) -> dict[str, float]:
     """The measures that need only the log-likelihood. `bic2` is the BIC adjusted for sample size."""
-    npar, n, deviance = solution.table.size, solution.responses.nobs, -2 * solution.llf
+    npar, n, deviance = solution.table.npar, solution.responses.nobs, -2 * solution.llf
     return {
         "npar": npar,
         "ntotal": n,
@@ -93,8 +94,9 @@ def _freedom(solution: Solution) -> tuple[int, int]:
     table = solution.table
     sizes, variances = table.answered.sum(1), int((table.answered & table.family.has_variance).sum())
     baseline = int((sizes * (sizes - 1) // 2 + sizes * table.layout.covariates).sum())
+    exogenous = len(table.blocks) * comb(len(exogenous_items(solution)), 2)
     extras = len(np.unique(table.free.extras[table.free.extras >= 0]))
-    return baseline + int(sizes.sum()) + variances - table.size + extras, baseline
+    return baseline + int(sizes.sum()) + variances - table.npar + extras, baseline - exogenous
 
 
 def _of_logits(solution: Solution) -> FitMeasures:
@@ -103,14 +105,18 @@ def _of_logits(solution: Solution) -> FitMeasures:
     llf, per_person = sum(group.llf for group in groups), len(groups) / solution.responses.nobs
     chisq = max(2 * (llf - solution.llf), 0.0)
     model = _Misfit(0.0 if df == 0 and chisq < 1e-9 * abs(llf) else chisq, df)
-    baseline = _Misfit(2 * (llf - sum(group.baseline_llf for group in groups)), baseline_df)
+    exogenous = exogenous_items(solution)
+    related = saturated_models(solution.responses.of_items(exogenous)) if len(exogenous) > 1 else []
+    gain = sum(group.llf - group.baseline_llf for group in related)
+    baseline = _Misfit(2 * (llf - gain - sum(group.baseline_llf for group in groups)), baseline_df)
     values = {"df": df, "baseline_df": baseline_df, "unrestricted_logl": llf, "srmr": _srmr(solution, groups)}
     values |= _test(model, baseline) | _indices(model, baseline, per_person)
     if solution.spec.se != "robust":
         return FitMeasures(values)
     trace, baseline_trace = np.sum([group.traces for group in groups], axis=0)
+    baseline_trace += sum(group.traces[0] - group.traces[1] for group in related)
     model = model._replace(factor=(trace - solution.robust_trace) / df if df > 0 else 1.0)
-    baseline = baseline._replace(factor=(trace - baseline_trace) / baseline_df)
+    baseline = baseline._replace(factor=(trace - baseline_trace) / baseline_df if baseline_df else 1.0)
     values |= {"chisq_scaling_factor": model.factor if df > 0 else np.nan, "df_scaled": df}
     if not model.factor > 0:
         too_many = f"it is not computed for more than {MOST_SCALED_ITEMS} items and covariates with missing responses"
@@ -131,7 +137,7 @@ def _of_logits(solution: Solution) -> FitMeasures:
         # Misfit is that which complete data would show (Zhang and Savalei 2023).
         totals, traces = _discrepancies(solution, groups), completed_traces(solution, groups)
         model = _Misfit(totals[0], df, traces[0] / df) if df > 0 else model
-        baseline = _Misfit(totals[1], baseline_df, traces[1] / baseline_df)
+        baseline = _Misfit(totals[1], baseline_df, traces[1] / max(baseline_df, 1))
     if model.factor > 0:
         values |= _suffixed(_indices(model, baseline, per_person), "robust")
     return FitMeasures(values, note)
@@ -181,7 +187,7 @@ def _test(model: _Misfit, baseline: _Misfit) -> dict[str, float]:
 def _indices(model: _Misfit, baseline: _Misfit, per_person: float) -> dict[str, float]:
     excess = max(model.excess, 0.0)
     cfi = 1 - excess / max(excess, baseline.excess) if excess else 1.0
-    tli = 1 - model.excess * baseline.df / (baseline.excess * model.df) if model.df > 0 else 1.0
+    tli = 1 - model.excess * baseline.df / (baseline.excess * model.df) if model.df > 0 and baseline.excess else 1.0
     return {"cfi": cfi, "tli": tli} | _rmsea(model, per_person)
 
 
@@ -218,8 +224,9 @@ def _discrepancies(solution: Solution, groups: list[Saturated]) -> tuple[float, 
         (mean, cov), logdet = _implied(solution, block, group), log_determinant(group.cov)
         misfit = np.trace(np.linalg.solve(cov, group.cov + outer(group.mean - mean))) - len(mean)
         centre, spread = (group.mean, np.diag(group.cov)) if group.alone is None else group.alone
-        unrelated = (np.log(spread) + (np.diag(group.cov) + (group.mean - centre) ** 2) / spread - 1)[given:].sum()
-        unrelated += log_determinant(group.cov[:given, :given])
+        apart = np.append(np.full(given, False), ~np.isin(group.items, exogenous_items(solution)))
+        unrelated = (np.log(spread) + (np.diag(group.cov) + (group.mean - centre) ** 2) / spread - 1)[apart].sum()
+        unrelated += log_determinant(group.cov[np.ix_(~apart, ~apart)])
         totals += group.count * (np.array([misfit + np.linalg.slogdet(cov)[1], unrelated]) - logdet)
     return max(totals[0], 1e-12), totals[1]
 

@@ -13,7 +13,7 @@ from contirt.diagnostics.predictive import leave_one_out
 from contirt.diagnostics.residuals import expected_at, fitted_and_standardized
 from contirt.diagnostics.score_tests import local_tests, score_tests
 from contirt.diagnostics.slopes import Slopes
-from contirt.errors import require_count
+from contirt.errors import ModelError, require_count
 from contirt.inference.solution import Solution
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.scores import draw_theta, scored_batches
@@ -29,8 +29,10 @@ def item_fit(solution: Solution) -> pd.DataFrame:
     """
     responses, coding = solution.responses, solution.responses.coding
     responses.require_persons("item_fit()")
-    marginal = solution.parameters.marginal(*solution.covariate_moments)
-    loadings, factors = marginal.loadings, solution.table.layout.factors
+    marginal = solution.evaluated.marginal(*solution.covariate_moments)
+    if not marginal.layout.factors:
+        raise ModelError("item_fit() needs a factor that is not observed, and this model has none. See modindices().")
+    loadings, factors = marginal.loadings, marginal.layout.factors
     sd = np.sqrt(((loadings @ marginal.disturbance) * loadings).sum(-1, keepdims=True))
     directions = loadings / np.where(sd > 0, sd, 1)
 

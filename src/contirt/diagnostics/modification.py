@@ -15,6 +15,7 @@ import pandas as pd
 from contirt.arrays import Array, Matrix, add_at, spans
 from contirt.diagnostics.expected_information import LinearGroup, Moves, joined
 from contirt.diagnostics.pairs import SHORT, Pairs, adjusts, pair_tests
+from contirt.diagnostics.releases import omitted_paths
 from contirt.diagnostics.score_tests import (
     ABSORBED,
     MOST_REGRESSORS,
@@ -27,6 +28,7 @@ from contirt.diagnostics.score_tests import (
 from contirt.diagnostics.slopes import Slopes
 from contirt.errors import ModelError
 from contirt.inference.solution import Solution
+from contirt.model.table import MOST_CORRELATED
 
 # The most items for which the information is found exactly. Beyond them it is simulated.
 _MOST_COMPLETE, _MOST_INCOMPLETE = 400, 60
@@ -70,6 +72,9 @@ class _Candidates:
 
 def modindices(solution: Solution) -> pd.DataFrame:
     """The table of `modindices()`: `lhs op rhs block mi epc pvalue`, largest first, without the unidentified."""
+    table = solution.table
+    if table.reduced or (solution.spec.preset.is_lavaan and table.layout.items <= MOST_CORRELATED):
+        return omitted_paths(solution)
     responses, candidates, blocks = solution.responses, _Candidates.of(solution), len(solution.table.blocks)
     exact, robust = _is_exact(solution, candidates), solution.spec.se == "robust" and not responses.moments
     _require_room(solution, candidates, exact, robust)
@@ -170,7 +175,7 @@ def _exact(solution: Solution, candidates: _Candidates) -> tuple[Array, Array, A
     for group, own, positions in map(group_of, range(len(table.blocks))):
         if len(positions):
             add_at(free, positions, np.vstack([part for _, part in crossed(group, own, own)]))
-    inverse = regress(np.eye(table.size), free, solution.held)
+    inverse = regress(np.eye(table.size), free, solution)
     found = [np.empty((3, 0))]
     for group, own, positions in map(group_of, range(len(table.blocks))):
         every = joined(

@@ -123,7 +123,7 @@ def moment_test(solution: Solution, df: int) -> float:
         products[np.ix_(group.used, group.used)] += group.products
 
     # What the estimates account for is taken off by regression, and its cost in variance is given back.
-    solved = regress(np.vstack([old, sum(group.old_total for group in groups)]), products, solution.held)
+    solved = regress(np.vstack([old, sum(group.old_total for group in groups)]), products, solution)
     weights = sum((group.weights for group in groups), np.zeros(()))
     leverage = np.minimum(np.vecdot(solved[:-1], old) / np.maximum(weights, 1e-300), 0.9)
     # A cluster also pulls the estimates towards itself by its share of its group, as the jackknife allows for.

@@ -17,19 +17,36 @@ from contirt.scoring.scores import scored_batches
 
 def reliability(solution: Solution) -> pd.Series | pd.DataFrame:
     """The result of `reliability()`: within each block, for the items that its persons answered."""
-    model = ScoringModel.of(solution).for_scores
+    model = (stated := ScoringModel.of(solution)).for_scores
     sums = np.zeros((4, len(model.blocks), len(model.factors)))
     for block, part in _sums(solution, model):
         sums[:, block] += part
     mean, square, error = sums[1:] / sums[0]
     spread = square - mean**2
     values = {"marginal": 1 - error / diagonal(model.marginal.disturbance), "empirical": spread / (spread + error)}
+    values |= _of_indicators(solution, stated)
     if error.size == 1:
         return pd.Series({name: value.item() for name, value in values.items()}, name="reliability")
     levels = [pd.Index(model.blocks, name="block", tupleize_cols=False), pd.Index(model.factors, name="factor")]
     several = [level for level in levels if len(level) > 1]
     index = pd.MultiIndex.from_product(several) if len(several) > 1 else several[0]
     return pd.DataFrame({name: value.ravel() for name, value in values.items()}, index)
+
+
+@np.errstate(invalid="ignore")
+def _of_indicators(solution: Solution, model: ScoringModel) -> dict[str, Array]:
+    """(blocks, factors): ω of the sum of a factor's indicators, each keyed with it, and its share of their variance."""
+    table, marginal = solution.table, model.marginal
+    signs = (np.sign(marginal.loadings) * (table.measures & table.answered[..., None])).mT
+    among, variances = list(marginal.layout.correlated), diagonal(marginal.disturbance)
+    weights, paired = signs @ marginal.loadings, signs[..., among]
+    total = np.vecdot(weights @ marginal.disturbance, weights) + np.vecdot(paired @ marginal.residual, paired)
+    total += np.vecdot(abs(signs), marginal.psi[:, None])
+    of_items = np.vecdot(abs(signs), marginal.variances(np.zeros((0, 0)))[0][:, None])
+    return {
+        "omega": diagonal(weights) ** 2 * variances / total,
+        "ave": np.vecdot(abs(signs), marginal.loadings.mT**2) * variances / of_items,
+    }
 
 
 def _sums(solution: Solution, model: ScoringModel) -> Iterator[tuple[int, Array]]:

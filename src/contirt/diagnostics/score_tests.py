@@ -131,7 +131,7 @@ def score_tests(solution: Solution, scorer: Scorer, tests: int, kinds: int = 1, 
     if not adjust:
         return ScoreTests.unadjusted(plain, data.squares)
     model = _gather(solution, scorer, _Sums(tests, kinds, data.size), _twin_size(data.size))
-    beta = regress(model.cross, model.products, solution.held[: data.size])
+    beta = regress(model.cross, model.products, solution)
     left = model.variance(beta)
     total = (data.total - beta @ data.gradient).reshape(kinds, tests).T
     return ScoreTests(plain, total, data.variance(beta), left, seen * _share(left, model.squares))
@@ -157,8 +157,15 @@ def _share(left: Array, whole: Array) -> Array:
     return np.divide(diagonal(left), diagonal(whole), out=np.ones(left.shape[:-1]), where=diagonal(whole) > 0)
 
 
-def regress(cross: Array, information: Array, fixed: Array) -> Array:
-    """`cross` times the inverse of `information`, leaving out the `fixed` parameters."""
+def regress(cross: Array, information: Array, solution: Solution) -> Array:
+    """`cross` times the inverse of `information`, in the directions in which the estimates were free to move."""
+    if (tangents := solution.tangents) is None:
+        return _regress(cross, information, solution.held)
+    basis = np.eye(len(information))[:, ~solution.held] @ tangents
+    return _regress(cross @ basis, basis.T @ information @ basis, np.full(basis.shape[1], False)) @ basis.T
+
+
+def _regress(cross: Array, information: Array, fixed: Array) -> Array:
     beta, kept = np.zeros(cross.shape), np.flatnonzero(~fixed & (np.diag(information) > 0))
     if len(kept):
         sd = np.sqrt(np.diag(information)[kept])

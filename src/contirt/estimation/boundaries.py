@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from contirt.arrays import Array, diagonal, outer
-from contirt.estimation.optimiser import Optimum, newton
+from contirt.estimation.maximum import restrained_maximum
+from contirt.estimation.optimiser import Optimum
 from contirt.inference.factorisation import Factorisation
 from contirt.inference.solution import Solution
-from contirt.likelihood.restraint import Restrained, free_covariances
+from contirt.likelihood.restraint import free_covariances
 from contirt.model.scale import project
 
 PERFECT = 5e-3  # the least eigenvalue of a correlation matrix that counts as singular
@@ -30,13 +31,15 @@ def on_boundaries(solution: Solution) -> Solution:
     return solution
 
 
+@np.errstate(invalid="ignore")
 def unexplained_shares(solution: Solution) -> Array:
     """(blocks, factors): a fixed disturbance's share of the variance, which cannot reach zero; else 1."""
     table, parameters = solution.table, solution.parameters
     if not solution.has_paths:
         return np.ones(table.unit.shape)
     shares = diagonal(parameters.disturbance) / diagonal(parameters.marginal(*solution.covariate_moments).disturbance)
-    return np.where(table.unit == np.arange(table.unit.size).reshape(table.unit.shape), shares, 1.0)
+    sets_unit = (diagonal(table.values.disturbance) > 0) & (diagonal(table.free.disturbance) < 0)
+    return np.where(sets_unit & (table.unit == np.arange(table.unit.size).reshape(table.unit.shape)), shares, 1.0)
 
 
 def _correlations(matrix: Array) -> Array:
@@ -49,10 +52,7 @@ def _least_eigenvalue(solution: Solution, x: Array) -> float:
 
 
 def _restrained(solution: Solution, x: Array, barrier: float, pinned: tuple[int, ...] = ()) -> Optimum:
-    plain = solution.problem.objective
-    objective = Restrained(plain.cells, plain.batches, plain.integration, barrier=barrier, pinned=pinned)
-    found = newton(objective, x, solution.floor, starts=solution.sites)
-    return replace(found, llf=found.llf - objective.penalty(found.x))
+    return restrained_maximum(solution.problem, x, solution.floor, solution.sites, barrier=barrier, pinned=pinned)
 
 
 def _within_barrier(solution: Solution) -> Solution:

@@ -46,10 +46,11 @@ def check_model(responses: Responses, spec: Spec, table: ParameterTable) -> None
     layout, coding = table.layout, responses.coding
     if not table.size:
         raise ModelError("Every parameter is fixed, so there is nothing to estimate. Use ct.Calibration to score.")
-    factors = layout.factors + len(layout.correlated)
+    integrated = table.evaluated.layout
+    factors = integrated.factors + len(integrated.correlated)
     if spec.quadrature_points is not None and spec.quadrature_points < (least := (1, 5, 64)[min(factors, 3) - 1]):
-        counted = f"{layout.factors} factor{'s' * (layout.factors > 1)}"
-        counted += f" and {len(layout.correlated)} correlated residuals" * bool(layout.correlated)
+        counted = f"{integrated.factors} factor{'s' * (integrated.factors > 1)}"
+        counted += f" and {len(integrated.correlated)} correlated residuals" * bool(integrated.correlated)
         raise ModelError(f"With {counted}, quadrature_points must be at least {least}. Raise it, or leave it out.")
     if not responses.moments:
         _check_items(responses, table)
@@ -58,9 +59,9 @@ def check_model(responses: Responses, spec: Spec, table: ParameterTable) -> None
         _check_covariates(responses, table)
     known = len(table.blocks) * (layout.items * (layout.items + 3) // 2 + layout.items * layout.covariates)
     known -= len(table.blocks) * int((~table.family.has_variance).sum())  # their variances follow from their means
-    if table.size > known and not layout.class_terms and not layout.extras:
+    if table.npar > known and not layout.class_terms and not layout.extras:
         raise ModelError(
-            f"The model is not identified: it has {table.size} free parameters, and {listed(coding.items)} give only "
+            f"The model is not identified: it has {table.npar} free parameters, and {listed(coding.items)} give only "
             f"{known} means and covariances. A factor needs three items, or two with fixed={{'alpha': 1}}."
         )
 

@@ -13,7 +13,8 @@ from contirt.errors import ModelError
 from contirt.estimation import multistart, semopy_engine
 from contirt.estimation.boundaries import on_boundaries
 from contirt.estimation.checks import check_model, check_sizes
-from contirt.estimation.optimiser import maximise, newton
+from contirt.estimation.exploratory import exploratory
+from contirt.estimation.maximum import maximise, restrained_maximum
 from contirt.estimation.rivals import rival_loadings
 from contirt.estimation.starts import ItemMoments, item_moments, standard_loadings, start_values, variance_floor
 from contirt.estimation.verdict import (
@@ -51,11 +52,13 @@ def estimate(responses: Responses, spec: Spec, *, near: Solution | None = None, 
     else:
         solution = _solve(responses, spec, table, near, n_jobs)
     if _is_too_steep(solution):
-        nodes = 21 if table.layout.factors == 2 else 2048
+        nodes = 21 if table.evaluated.layout.factors == 2 else 2048
         solution = replace(estimate(responses, replace(spec, quadrature_points=nodes), n_jobs=n_jobs), spec=spec)
     if not solution.table.is_mixture and least_information(solution) < DOUBTFUL:
         if solution.converged and not (solution.barrier or solution.pinned):
-            polished = newton(solution.problem.objective, solution.x, solution.floor, TOLERANCE**2, solution.sites)
+            polished = restrained_maximum(
+                solution.problem, solution.x, solution.floor, solution.sites, tolerance=TOLERANCE**2
+            )
             solution = replace(solution, x=polished.x, llf=polished.llf, information=polished.information)
         refuse_unidentified(solution)
         solution = replace(solution, converged=solution.converged and least_information(solution) > 0)
@@ -67,7 +70,7 @@ def _is_too_steep(solution: Solution) -> bool:
     """Whether a site for each right/wrong response has inflated slopes that quadrature can get right."""
     problem = solution.problem
     is_propagated = problem.method == Integration(propagates=True).method(1)
-    return is_propagated and not problem.table.layout.correlated and bool(steep_items(solution, _STEEP))
+    return is_propagated and not problem.table.evaluated.layout.correlated and bool(steep_items(solution, _STEEP))
 
 
 def _solve(
@@ -79,6 +82,8 @@ def _solve(
         raise ModelError(f'semopy cannot fit {obstacle} rightly. Use engine="auto" or "native".')
     if near is not None:
         return _from_solution(problem, spec, near, near.parameters)
+    if spec.rotation:
+        return on_boundaries(exploratory(problem, spec, spec.rotation))
     if table.is_mixture:
         return on_boundaries(multistart.search(problem, spec, _one_class(responses, spec), n_jobs))
 
@@ -88,14 +93,30 @@ def _solve(
     others = [_from_start(problem, spec, moments, each, obstacle) for each in rival_loadings(table, moments, standard)]
     best, *lower = sorted([first, *(each for each in others if each.converged)], key=lambda each: -round(each.llf, 2))
     rival = next((each.llf for each in lower if each.converged and each.llf < best.llf - 0.01), None)
+    if not np.isnan(table.rows.start[table.rows.free >= 0]).all():
+        own = _from_start(problem, spec, moments, standard, obstacle, table.rows.start)
+        best = own if own.converged and own.llf > best.llf - 0.01 else best
     return best if rival is None else replace(best, rival=rival)
 
 
-def _from_start(problem: Problem, spec: Spec, moments: ItemMoments, standard: Array, obstacle: str | None) -> Solution:
-    """By semopy where it can, and then natively. `standard` are the standardised loadings to start from."""
+def _from_start(
+    problem: Problem,
+    spec: Spec,
+    moments: ItemMoments,
+    standard: Array,
+    obstacle: str | None,
+    given: Array | None = None,
+) -> Solution:
+    """By semopy where it can, and then natively. From `standard` loadings, and any values `given` by row."""
     table, x = problem.table, start_values(problem, moments, standard)
-    floor, engine = variance_floor(table, moments, x), "native"
-    if spec.engine == "semopy" or (spec.engine == "auto" and not obstacle and semopy_engine.is_quick(table)):
+    floor, engine, like = variance_floor(table, moments, x), "native", None
+    if given is not None:
+        chosen, moved = ~np.isnan(given) & (table.rows.free >= 0), x.copy()
+        moved[table.rows.free[chosen]] = given[chosen]
+        if np.isfinite(problem.objective.evaluate(moved).llf):
+            x, like = moved, table.expand(moved)
+    is_plain = not obstacle and not spec.preset.is_lavaan and semopy_engine.is_quick(table)
+    if spec.engine == "semopy" or (spec.engine == "auto" and is_plain):
         found = semopy_engine.fit_with_semopy(problem, x, floor)
         if found is None and spec.engine == "semopy":
             raise ModelError(
@@ -105,7 +126,7 @@ def _from_start(problem: Problem, spec: Spec, moments: ItemMoments, standard: Ar
         if found is not None and problem.objective.evaluate(found).llf >= problem.objective.evaluate(x).llf - 1e-6:
             x = found
         engine = "native" if found is None else "semopy"
-    optimum = maximise(problem, x, floor)
+    optimum = maximise(problem, x, floor, like=like)
     if not np.isfinite(optimum.llf):
         raise ModelError("The fixed values describe no distribution, as when a correlation exceeds 1. Change them.")
     return on_boundaries(Solution(problem, spec, floor=floor, engine=engine, **vars(optimum)))

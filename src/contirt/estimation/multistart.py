@@ -10,7 +10,8 @@ import numpy as np
 
 from contirt.arrays import Array, dense, diagonal
 from contirt.errors import ModelError
-from contirt.estimation.optimiser import Optimum, climb, maximise
+from contirt.estimation.maximum import maximise
+from contirt.estimation.optimiser import Optimum, climb
 from contirt.estimation.verdict import DOUBTFUL, least_information
 from contirt.inference.solution import Solution, Start
 from contirt.likelihood.component import Component

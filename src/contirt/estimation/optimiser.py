@@ -15,8 +15,7 @@ from contirt.inference.factorisation import Factorisation
 from contirt.likelihood.objective import Evaluation, Objective
 from contirt.likelihood.passes import Starts
 from contirt.likelihood.problem import Problem
-from contirt.model.parameters import Parameters
-from contirt.model.scale import oriented
+from contirt.likelihood.restraint import Restrained
 from contirt.model.spec import TOLERANCE
 
 _MEMORY = 12
@@ -35,6 +34,7 @@ class Optimum:
     converged: bool
     information: Array
     sites: Starts
+    normals: Array | None = None  # the gradients of the constraints that bind
 
 
 class Climb(NamedTuple):
@@ -130,7 +130,11 @@ def _bfgs_direction(
 
 
 def newton(
-    objective: Objective, x: Array, floor: Array, tolerance: float = TOLERANCE, starts: Starts | None = None
+    objective: Objective | Restrained,
+    x: Array,
+    floor: Array,
+    tolerance: float = TOLERANCE,
+    starts: Starts | None = None,
 ) -> Optimum:
     """Damped Newton steps that keep variances above their floor."""
     tolerance *= float(objective.total_weight)
@@ -201,16 +205,8 @@ def _rough_information(objective: Objective, x: Array, sites: Starts) -> Array:
     return replace(objective, batches=fewer).information(x)
 
 
-def maximise(
-    problem: Problem,
-    x: Array,
-    floor: Array,
-    *,
-    like: Parameters | None = None,
-    metric: Array | None = None,
-    tolerance: float = TOLERANCE,
-) -> Optimum:
-    """The maximum nearest to `x`. Factors point the default way, or that of `like`. `metric` is that of `climb`."""
+def approach(problem: Problem, x: Array, floor: Array, metric: Array | None, tolerance: float) -> Climb:
+    """Near the maximum, but for any constraints. `metric` is that of `climb`."""
     table, objective = problem.table, problem.objective
     run = partial(climb, objective, floor=floor, tolerance=tolerance / 30)
     most = _MOST_FOR_METRIC / (1 if any(batch.persons is not None for batch in objective.batches) else 3)
@@ -228,10 +224,4 @@ def maximise(
             end = run(end.x, steps=15, metric=inverse, starts=end.sites) if np.isfinite(inverse).all() else end
         if end.left > tolerance / 30:
             end = run(end.x, steps=300, starts=end.sites)
-    x, sites = end.x, end.sites
-    for _ in range(6):
-        optimum = newton(objective, oriented(table, x, like), floor, tolerance, sites)
-        if oriented(table, optimum.x, like) is optimum.x:
-            break
-        x, sites = optimum.x, optimum.sites
-    return optimum
+    return end

@@ -28,8 +28,8 @@ def rival_loadings(table: ParameterTable, moments: ItemMoments, standard: Array)
 
     Where a factor explains its items' correlations, this costs one small matrix product.
     """
-    loads = table.acts.loadings.max(0)
-    for factor, free in enumerate((table.free.loadings >= 0).max(0).T):
+    loads = table.measures.max(0)
+    for factor, free in enumerate((table.free.loadings >= 0).max(0).T[: len(table.factors)]):
         items = np.flatnonzero(loads[:, factor] & (loads.sum(1) == 1))
         if not 3 < len(items) <= _MOST_ITEMS or free[items].sum() < len(items) - 1:
             continue

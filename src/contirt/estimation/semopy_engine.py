@@ -27,6 +27,9 @@ def obstacle(responses: Responses, table: ParameterTable) -> str | None:
     intercepts = free.intercepts.ravel()
     obstacles = {
         "groups or classes": len(table.blocks) > 1,
+        "observed predictors that are modelled, zero variances, loops or constraints": bool(
+            table.reduced or table.constraints
+        ),
         "missing responses": not responses.is_complete,
         "censored, rounded, inflated or binary responses": not responses.is_linear,
         "fixed or shared intercepts or means": (intercepts < 0).any()

@@ -11,6 +11,7 @@ from contirt.errors import ModelError
 from contirt.likelihood.batches import Batches, Reduction
 from contirt.likelihood.problem import Problem
 from contirt.likelihood.scores import scale_persons
+from contirt.model.parameters import Parameters
 from contirt.model.scale import project
 from contirt.model.table import ParameterTable
 
@@ -49,7 +50,7 @@ def item_moments(problem: Problem) -> ItemMoments:
     stride = (
         1 if layout.items < 100 else max(int(sum(batch.grid.values.size for batch in batches) / _PAIRED_RESPONSES), 1)
     )
-    for batch in batches if (problem.table.free.loadings >= 0).any() else ():
+    for batch in batches if (problem.table.free.loadings >= 0).any() or problem.table.reduced else ():
         if batch.persons is not None and stride > 1:
             batch = batch.take(slice(None, None, stride))
         grid, roots = batch.grid, np.sqrt(batch.weights)
@@ -71,11 +72,11 @@ def variance_floor(table: ParameterTable, moments: ItemMoments, start: Array) ->
     return table.average(floors)
 
 
-def start_values(problem: Problem, moments: ItemMoments, standard: Array) -> Array:
+def start_values(problem: Problem, moments: ItemMoments, standard: Array, least_unique: float = 0.02) -> Array:
     """A vector near the maximum, for a model without classes, from `standard_loadings`."""
     table, responses = problem.table, problem.responses
     layout = table.layout
-    unique = 1 - (standard**2).sum(1)
+    unique = np.maximum(1 - (standard**2).sum(1), least_unique)
     means, scale = table.family.start(moments.means, moments.variances, unique)
     pooled_scale = np.average(scale, axis=0, weights=moments.counts + 1e-9)
 
@@ -90,11 +91,24 @@ def start_values(problem: Problem, moments: ItemMoments, standard: Array) -> Arr
     start.intercepts[:] = means - start.means @ start.loadings[0].T
     unseen = moments.counts == 0
     start.intercepts[unseen] = np.average(start.intercepts, 0, moments.counts + 1e-9)[np.nonzero(unseen)[1]]
-    if (higher := table.measured_by).any():
-        start.paths[:, :, : layout.factors] = 0.6 * higher * _higher_signs(standard, moments, higher)
-        diagonal(start.disturbance)[:] = np.where(higher.any(1), 0.64, 1.0)
+    if (higher := table.measured_by & (np.arange(layout.factors) < len(table.factors))[:, None]).any():
+        start.paths[:, :, : layout.factors] = loadings = _higher_loadings(standard, moments, higher)
+        diagonal(start.disturbance)[:] = np.maximum(1 - (loadings**2).sum(1), 0.1)
+    _start_carriers(table, start)
     start.extras[:] = table.family.start_extras(responses, means)
     return _feasible(problem, project(table, start))
+
+
+def _start_carriers(table: ParameterTable, start: Parameters) -> None:
+    """Hand each carried item's start values on to its carrier."""
+    named, items = len(table.factors), list(table.variables.carried)
+    if items:
+        start.paths[:, named:, :named], start.means[:, named:] = (
+            start.loadings[:, items, :named],
+            start.intercepts[:, items],
+        )
+        diagonal(start.disturbance)[:, named:] = start.psi[:, items]
+        start.loadings[:, items], start.intercepts[:, items] = np.eye(table.layout.factors)[named:], 0.0
 
 
 def _feasible(problem: Problem, x: Array) -> Array:
@@ -105,6 +119,7 @@ def _feasible(problem: Problem, x: Array) -> Array:
         return x
     for _ in range(200):
         parameters = table.expand(x)
+        diagonal(parameters.disturbance)[~diagonal(table.acts.disturbance)] = 1.0
         sizes = outer(np.sqrt(diagonal(parameters.disturbance)))
         values, vectors = np.linalg.eigh(parameters.disturbance / sizes)
         if values.min() > 0.01:
@@ -121,16 +136,16 @@ def _feasible(problem: Problem, x: Array) -> Array:
 
 def standard_loadings(table: ParameterTable, moments: ItemMoments) -> Array:
     """(items, factors). The factor with most items goes first, and each takes from what those before it left."""
-    acts, left = np.asarray(table.acts.loadings.any(0)), moments.correlations.copy()
-    loadings = np.zeros(acts.shape)
+    acts, left = table.measures.max(0), moments.correlations.copy()
+    loadings = np.zeros((len(acts), table.layout.factors))
     for factor in np.argsort(-acts.sum(0), kind="stable"):
         items = np.flatnonzero(acts[:, factor])
         among = np.ix_(items, items)
         if moments.pair_counts[among].any():
             found = _principal_axis(left[among], moments.pair_counts[among])
         else:
-            found = np.where(table.values.loadings[0, items, factor] < 0, -0.5, 0.5)
-        later = (acts & (loadings == 0))[items].sum(1)
+            found = np.where(table.values.loadings[0, items, factor] < 0, -1, 1) * (0.5 if len(items) > 1 else 0.9)
+        later = (acts & (loadings[:, : acts.shape[1]] == 0))[items].sum(1)
         loadings[items, factor] = found * np.where(later > 1, 0.85, 1.0)
         left -= outer(loadings[:, factor])
     return loadings / np.sqrt(np.maximum((loadings**2).sum(1, keepdims=True) / 0.98, 1))
@@ -156,7 +171,14 @@ def _principal_axis(correlations: Array, weights: Array) -> Array:
     return np.where(abs(loadings) < 0.1, np.copysign(0.1, loadings), loadings)
 
 
-def _higher_signs(standard: Array, moments: ItemMoments, measured_by: Array) -> Array:
-    """(factors, factors): the sign of each factor's loading on a higher one."""
-    related = standard.T @ moments.correlations @ standard
-    return np.where(related[:, measured_by.argmax(0)] < 0, -1.0, 1.0)
+def _higher_loadings(standard: Array, moments: ItemMoments, measured_by: Array) -> Array:
+    """(factors, factors): each factor's standardised loading on a higher one."""
+    scores, loadings = standard / ((standard**2).sum(0) + 1e-9), 0.6 * measured_by
+    related = np.clip(scores.T @ moments.correlations @ scores, -0.95, 0.95)
+    for factor in np.flatnonzero(measured_by.sum(0) > 1):
+        below = np.flatnonzero(measured_by[:, factor])
+        if related[np.ix_(below, below)].all():
+            loadings[below, factor] = np.clip(
+                _principal_axis(related[np.ix_(below, below)], 1 - np.eye(len(below))), -0.9, 0.9
+            )
+    return loadings

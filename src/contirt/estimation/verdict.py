@@ -12,7 +12,6 @@ from contirt.errors import ContirtWarning, ConvergenceWarning, HeywoodWarning, M
 from contirt.estimation.boundaries import PERFECT, VANISHED, unexplained_shares
 from contirt.inference.factorisation import Factorisation
 from contirt.inference.solution import Solution
-from contirt.likelihood.restraint import covariance_matrices
 from contirt.model.identification import undetermined
 from contirt.model.listing import describe
 
@@ -70,12 +69,13 @@ def _improper(solution: Solution) -> list[str]:
     """The sets of factors or residuals that are perfectly correlated."""
     table, parameters, found = solution.table, solution.parameters, []
     among = list(table.layout.correlated)
-    factors, residuals = covariance_matrices(parameters)
+    factors, residuals = parameters.covariance_matrices()
     for kind, names, covs in (
-        ("factors", table.factors, factors),
+        ("residuals of" if table.variables.carried else "factors", table.structural, factors),
         ("residuals of", [table.items[item] for item in among], residuals),
     ):
         for block, cov in zip(table.blocks, covs if len(names) > 1 else (), strict=False):
+            cov = cov + np.diag(diagonal(cov) == 0)
             values, vectors = np.linalg.eigh(cov / outer(np.sqrt(diagonal(cov))))
             if values[0] < (20 * PERFECT if solution.barrier else PERFECT):
                 where = f" in {shown(block)}" if len(table.blocks) > 1 else ""
@@ -107,7 +107,7 @@ def cautions(solution: Solution) -> list[ContirtWarning]:
                 "items with ct.sample_posterior.",
             ),
             (
-                table.factors,
+                table.structural,
                 diagonal(table.free.disturbance),
                 "The variance of factor {} reached zero (a Heywood case), so it does not tell persons apart beyond "
                 "what predicts it. Remove the factor, or check that its items belong together.",

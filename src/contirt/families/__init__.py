@@ -11,6 +11,7 @@ from contirt.families.inflated import Inflated
 from contirt.families.interval import Censored, Rounded
 from contirt.families.mixed import Mixed
 from contirt.families.normal import Normal
+from contirt.families.unbounded import Unbounded
 
 __all__ = ["Atom", "Extra", "Family", "Given", "Position", "Spread", "family_of"]
 
@@ -24,11 +25,12 @@ def family_of(coding: Coding, correlated: Sequence[int] = ()) -> Family:
         continuous = Censored(coding)
     if coding.heaped.any():
         continuous = Inflated(coding, continuous)
-    if not coding.binary.any():
+    if coding.bounded.all():
         return continuous
     covaries = np.isin(np.arange(len(coding.items)), correlated)
     chosen = (
-        (continuous, ~coding.binary),
+        (continuous, coding.bounded),
+        (Unbounded(coding), coding.unbounded),
         (Binary(coding), coding.binary & ~covaries),
         (Ogive(coding), coding.binary & covaries),
     )

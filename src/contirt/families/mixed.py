@@ -44,6 +44,10 @@ class Mixed(Family):
     def names(self) -> Array:
         return self._merged(slice(None), lambda family: family.names)
 
+    @property
+    def is_normal_inside(self) -> bool:
+        return all(family.is_normal_inside for family, _ in self.members)
+
     def has_extras(self, responses: Responses) -> Array:
         return self.members[0][0].has_extras(responses)
 

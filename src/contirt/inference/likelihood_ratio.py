@@ -30,7 +30,7 @@ def likelihood_ratio(restricted: Solution, general: Solution, *, releases_cells:
     If `general` only `releases_cells` of the same blocks, a more exact scaling than lavaan's can be used.
     """
     df, statistic = (
-        general.table.size - restricted.table.size,
+        general.table.npar - restricted.table.npar,
         2 * float(np.diff(comparable_llfs(restricted, general))[0]),
     )
     if df <= 0 or statistic < -1e-2:
@@ -118,7 +118,7 @@ def _clustered(statistic: float, df: int, restricted: Solution, general: Solutio
     """
     kept, tangents = ~general.held, _tangents(restricted, general.table)
     if tangents is None or kept.sum() - tangents.shape[1] != df or np.isnan(general.inverse_information).any():
-        statistic /= max(_scaling(restricted, general, df), general.robust_trace / general.table.size)
+        statistic /= max(_scaling(restricted, general, df), general.robust_trace / general.table.npar)
         return RatioTest(statistic, df, clusters.overall.scaled_pvalue(statistic, df))
     contrasts = np.zeros((df, len(kept)))
     contrasts[:, kept] = qr(tangents[kept])[0][:, -df:].T
@@ -137,7 +137,7 @@ def _scaling(restricted: Solution, general: Solution, df: int) -> float:
     What it estimates is a mean of values no smaller than the least eigenvalue of information⁻¹ · score products.
     Being a difference of two traces it can fall below that, even below zero. The mean eigenvalue then takes its place.
     """
-    factor, mean = ((trace := general.robust_trace) - restricted.robust_trace) / df, trace / general.table.size
+    factor, mean = ((trace := general.robust_trace) - restricted.robust_trace) / df, trace / general.table.npar
     if not factor < mean / 2:
         return factor
     kept = np.ix_(~general.held, ~general.held)

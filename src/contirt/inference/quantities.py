@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 import numpy as np
 import pandas as pd
@@ -45,6 +46,7 @@ class ItemQuantities:
             + ["mdisc", "mdiff"] * bool(several)
         )
 
+    @np.errstate(divide="ignore", invalid="ignore")  # an item without a residual has an infinite a
     def values(self, marginal: Parameters) -> Array:
         """(..., columns, rows), from parameters without paths or covariates."""
         block, item, factor = self.rows
@@ -92,6 +94,28 @@ class ItemQuantities:
         return [column + name for column in self.columns for name in names]
 
 
+def chooser(positions: Array, size: int) -> Matrix:
+    """The Jacobian of these free parameters, or of nothing at -1."""
+    return sparse.csr_array(
+        (1.0 * (positions >= 0), np.maximum(positions, 0), np.arange(len(positions) + 1)), (len(positions), size)
+    )
+
+
+def standard_errors(solution: Solution, jacobian: Matrix) -> Array:
+    """By the delta method. It is exactly zero for a quantity that a constraint fixes."""
+    variances, cov = np.zeros(jacobian.shape[0]), solution.covariance
+    for span in spans(len(variances), 2**22 / jacobian.shape[1]):
+        part = jacobian if span.stop - span.start == len(variances) else jacobian[span]
+        if isinstance(part, np.ndarray):
+            variances[span] = np.vecdot(part @ cov, part)
+        else:
+            rows = np.repeat(np.arange(part.shape[0]), np.diff(part.indptr))
+            variances[span] = np.bincount(rows, (part @ cov)[rows, part.indices] * part.data, part.shape[0])
+    if solution.normals is not None:
+        variances[variances < 1e-9 * (jacobian**2 @ np.diag(cov))] = 0.0
+    return np.sqrt(np.maximum(variances, 0))
+
+
 def label_of(parts: list[Hashable]) -> str:
     """The brackets of a parameter's label."""
     return f"[{', '.join(map(str, parts))}]" if parts else ""
@@ -104,7 +128,7 @@ class Quantities:
 
     def __init__(self, solution: Solution) -> None:
         self.solution, table = solution, solution.table
-        loads = table.acts.loadings & table.answered[..., None]
+        loads = table.measures & table.answered[..., None]
         self.items = ItemQuantities(table.family, table.blocks, table.factors, loads, solution.spec.preset.parameters)
 
     def _marginal(self, parameters: Parameters, moments: tuple[Array, Array] | None) -> Parameters:
@@ -112,7 +136,10 @@ class Quantities:
         if not solution.has_paths and not solution.table.layout.covariates:
             return parameters
         moments = moments or solution.covariate_moments
-        return standardised(solution.table, parameters, *moments).marginal(*moments)
+        table, reported = solution.table, standardised(solution.table, parameters, *moments)
+        if table.reduced and table.variables.carried:
+            reported = table.reduced.for_scores(reported, len(table.factors))
+        return reported.marginal(*moments)
 
     def item_values(self, parameters: Parameters, moments: tuple[Array, Array] | None = None) -> Array:
         """(..., columns, rows) of `self.items`, by default at the fit's own moments of the covariates."""
@@ -122,7 +149,9 @@ class Quantities:
         """(..., LATENT, blocks × factors)."""
         marginal = self._marginal(parameters, moments)
         shares = np.broadcast_to(self.solution.proportions(parameters)[..., None], marginal.means.shape)
-        return np.stack([marginal.means, diagonal(marginal.disturbance), shares], -3).reshape(*shares.shape[:-2], 3, -1)
+        return np.stack([marginal.means, diagonal(marginal.disturbance), shares], -3).reshape(
+            *shares.shape[:-2], 3, prod(shares.shape[-2:])
+        )
 
     def covariate_errors(self, function: Callable[..., Array], size: int) -> Array:
         """(quantities, sources): what sampling the covariates adds to the error of `function`'s values.
@@ -135,7 +164,7 @@ class Quantities:
         for mean_error, cov_error in solution.covariate_sample.errors(slopes):
             copies = Parameters(parameters.layout, np.tile(parameters.cells + 0j, (len(mean_error), 1, 1)))
             moved = function(copies, (mean + 1j * _STEP * mean_error, cov + 1j * _STEP * cov_error))
-            found.append(np.nan_to_num(moved.imag).reshape(-1, size) / _STEP)
+            found.append(np.nan_to_num(moved.imag).reshape(len(mean_error), size) / _STEP)
         errors = np.vstack(found).T
         return np.where(abs(errors) < 1e-12, 0.0, errors)
 
@@ -160,7 +189,8 @@ class Quantities:
         for span in spans(len(positions), 2**20 / table.free.cells.size):
             moved = np.tile(x.astype(complex), (span.stop - span.start, 1))
             moved[np.arange(len(moved)), positions[span]] += 1j * _STEP
-            result[positions[span]] = np.nan_to_num(function(table.expand(moved)).imag).reshape(len(moved), -1) / _STEP
+            (at := table.expand(moved)).by_item.imag[:] = 0.0  # a label may put the parameter in an item's cell too
+            result[positions[span]] = np.nan_to_num(function(at).imag).reshape(len(moved), size) / _STEP
         return result.T.tocsr()
 
     @cached_property
@@ -184,21 +214,15 @@ class Quantities:
     @cached_property
     def latent_jacobian(self) -> Matrix:
         """(LATENT × blocks × factors, free parameters)."""
-        jacobian = self._latent_derivatives(self.latent_values, 3 * self.solution.table.unit.size)
+        table = self.solution.table
+        jacobian = self._latent_derivatives(self.latent_values, 3 * len(table.blocks) * len(table.factors))
         jacobian.data[abs(jacobian.data) < 1e-12] = 0.0  # a fixed mean or variance, up to rounding
         return jacobian
 
     def standard_errors(self, jacobian: Matrix) -> Array:
         """Of the quantities with this Jacobian. NaN for one that rests on a variance at zero."""
         solution = self.solution
-        variances = np.zeros(jacobian.shape[0])
-        for span in spans(len(variances), 2**22 / jacobian.shape[1]):
-            part = jacobian if span.stop - span.start == len(variances) else jacobian[span]
-            rows = np.repeat(np.arange(part.shape[0]), np.diff(part.indptr))
-            variances[span] = np.bincount(
-                rows, (part @ solution.covariance)[rows, part.indices] * part.data, part.shape[0]
-            )
-        errors = np.sqrt(np.maximum(variances, 0))
+        errors = standard_errors(solution, jacobian)
         if solution.held.any():  # nor has one that rests on nothing but held parameters
             errors[(abs(jacobian) @ solution.held > 0) & (abs(jacobian) @ ~solution.held == 0)] = np.nan
             variances_only = solution.at_floor & (
@@ -211,7 +235,7 @@ class Quantities:
         values = function(self.solution.parameters)
         added = np.linalg.norm(self.covariate_errors(function, values.size), axis=1)
         errors = np.hypot(self.standard_errors(jacobian), added).reshape(values.shape)
-        return values, np.where(np.isnan(values), np.nan, errors)
+        return values, np.where(np.isfinite(values), errors, np.nan)
 
     @cached_property
     def item_estimates(self) -> tuple[Array, Array]:

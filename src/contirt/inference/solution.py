@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import null_space
 
 from contirt.arrays import Array, Matrix, dense, gram
 from contirt.data.responses import Responses
@@ -47,6 +48,7 @@ class Solution:
     information: Array
     sites: Starts
     engine: str
+    normals: Array | None = None  # (constraints that bind, free parameters)
     starts: tuple[Start, ...] = ()
     rival: float | None = None  # the log-likelihood of the next maximum, if one was found
     barrier: float = 0.0  # these two are those of `Restrained`, on a boundary
@@ -71,6 +73,11 @@ class Solution:
         return self.table.expand(self.x)
 
     @cached_property
+    def evaluated(self) -> Parameters:
+        """The same in the form that the likelihood's passes have."""
+        return self.table.reduced.conditional(self.parameters).parameters if self.table.reduced else self.parameters
+
+    @cached_property
     def at_floor(self) -> Array:
         """Which free parameters are variances that reached zero."""
         return self.x <= self.floor * (1 + 1e-6)
@@ -92,11 +99,19 @@ class Solution:
 
     def _inverse(self) -> Array:
         inverse = Factorisation(self.free_information).inverse()
-        if not self.held.any():
-            return inverse
-        padded = np.zeros(self.information.shape)
-        padded[np.ix_(~self.held, ~self.held)] = inverse
-        return padded
+        if self.held.any():
+            inverse, kept = np.zeros(self.information.shape), inverse
+            inverse[np.ix_(~self.held, ~self.held)] = kept
+        return inverse if self.normals is None or np.isnan(inverse).any() else _within(inverse, self.normals)
+
+    @cached_property
+    def tangents(self) -> Array | None:
+        """(parameters not `held`, directions): those in which the constraints let them move, if there are any."""
+        if self.normals is None or not len(self.normals):
+            return None
+        sizes = abs(np.diag(self.free_information)) ** -0.5
+        normals = self.normals[:, ~self.held] * sizes
+        return sizes[:, None] * null_space(normals / (np.linalg.norm(normals, axis=1)[:, None] + 1e-300), 1e-8)
 
     def score_products(self) -> Array:
         """The middle of the sandwich."""
@@ -131,6 +146,8 @@ class Solution:
         for block, factor, _ in np.argwhere(np.isin(table.free.paths, self.pinned)):
             free = table.free[block]
             flags[np.concatenate([free.paths[factor], free.paths[:, factor], free.coefs[factor]])] = True
+        if self.normals is not None:
+            flags[:-1] |= np.diag(self.inverse_information) == 0
         return flags[:-1]
 
     @cached_property
@@ -146,7 +163,11 @@ class Solution:
     @cached_property
     def _sandwich(self) -> tuple[Array, float]:
         products, inverse = self.score_products(), self._inverse()  # a long test has no room to keep these
-        trace = float(np.vdot(inverse, products) + self.held.sum())
+        trace = float(
+            np.vdot(inverse, products)
+            + self.table.npar
+            - (np.count_nonzero(~self.held) if self.tangents is None else self.tangents.shape[1])
+        )
         return sandwich(inverse, products), trace
 
     @cached_property
@@ -193,10 +214,26 @@ class Solution:
 
     @cached_property
     def has_paths(self) -> bool:
-        """Whether anything predicts a factor."""
-        return bool(np.delete(self.table.acts.paths, self.table.layout.factors, -1).any())
+        """Whether anything predicts a factor, or an item takes part in the structure."""
+        return bool(self.table.variables.carried) or bool(
+            np.delete(self.table.acts.paths, self.table.layout.factors, -1).any()
+        )
+
+    @property
+    def is_structural(self) -> bool:
+        """Whether it is reported as lavaan would, by its rows, rather than by its items."""
+        return self.spec.preset.is_lavaan or bool(self.table.variables.carried)
 
     def reported(self, parameters: Parameters | None = None) -> Parameters:
         """The estimates, or other `parameters` of the same table, on the scale of `item_params()` and scores."""
         parameters = self.parameters if parameters is None else parameters
         return standardised(self.table, parameters, *self.covariate_moments) if self.has_paths else parameters
+
+
+def _within(inverse: Array, normals: Array) -> Array:
+    """The covariance of estimates that cannot move along `normals`; exactly zero for one that cannot move at all."""
+    normals = normals / np.sqrt(np.vecdot(normals @ inverse, normals) + 1e-300)[:, None]
+    along = normals @ inverse
+    left = inverse - along.T @ np.linalg.pinv(along @ normals.T, 1e-10, hermitian=True) @ along
+    moves = np.diag(left) > 1e-9 * np.diag(inverse)
+    return left * np.outer(moves, moves)

@@ -41,7 +41,12 @@ class Reduction:
     def of(cls, cells: CellMap, family: Family) -> Reduction:
         """All that this model allows."""
         layout = cells.layout
-        equal_slopes = family.sums_suffice and (cells.free.loadings < 0).all() and np.ptp(cells.values.loadings) == 0
+        equal_slopes = (
+            family.sums_suffice
+            and layout.factors
+            and (cells.free.loadings < 0).all()
+            and np.ptp(cells.values.loadings) == 0
+        )
         alone = not layout.class_terms
         return cls(layout.correlated, alone, bool(alone and equal_slopes and not layout.covariates))
 

@@ -31,6 +31,7 @@ class Pass:
     posteriors: list[ThetaPosterior]
     log_prior: Array | None = None  # (classes, persons or 1), in a mixture
     membership: Array | None = None  # (classes, persons), where their classes are taken as known
+    chain: Array | None = None  # if the components are of a reduced form, its Jacobian
 
     @classmethod
     def of(

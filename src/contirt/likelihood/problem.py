@@ -12,6 +12,7 @@ from contirt.likelihood.batches import Batches, Reduction
 from contirt.likelihood.integration import Integration
 from contirt.likelihood.objective import Objective
 from contirt.likelihood.passes import Pass, Starts
+from contirt.likelihood.reduced import objective_of
 from contirt.likelihood.scores import scale_persons
 from contirt.model.table import ParameterTable
 
@@ -29,7 +30,8 @@ class Problem:
         cls, responses: Responses, table: ParameterTable, nodes: int | None = None, like: Problem | None = None
     ) -> Problem:
         """If `like` has the same responses, they are not read again. `nodes` is that of `Integration`."""
-        reduction, integration = Reduction.of(table, table.family), Integration.of(table.acts, table.family, nodes)
+        cells = table.evaluated
+        reduction, integration = Reduction.of(cells, table.family), Integration.of(cells.acts, table.family, nodes)
         if like is not None and like.responses is responses and like.batches.reduction == reduction:
             return cls(table, like.batches, integration)
         return cls(table, Batches(responses, reduction), integration)
@@ -42,7 +44,7 @@ class Problem:
     @cached_property
     def objective(self) -> Objective:
         """The log-likelihood."""
-        return Objective(self.table, self.batches.stacked, self.integration)
+        return objective_of(self.table, self.table.reduced, self.batches.stacked, self.integration)
 
     @property
     def method(self) -> str | None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from contirt.arrays import Array, Matrix, diagonal
+from contirt.arrays import Array, Matrix, diagonal, spans
 from contirt.model.parameters import Layout, Parameters
 from contirt.model.rows import Rows, Variables
 
@@ -88,7 +89,20 @@ class CellMap:
 
     def average(self, parameters: Parameters) -> Array:
         """The vector whose elements are the means of their cells."""
-        return self.collect(parameters.cells) / self.collect(np.ones(self.free.cells.shape))
+        return self.collect(parameters.cells) / self.counts
+
+    @cached_property
+    def counts(self) -> Array:
+        """How many cells each free parameter fills."""
+        return self.collect(np.ones(self.free.cells.shape))
+
+    def jacobian(self, function: Callable[[Parameters], Array], x: Array) -> Array:
+        """(values, free parameters): exact derivatives of a function of the cells, which takes complex numbers."""
+        parts = []
+        for span in spans(self.size, 2**20 / self.free.cells.size):
+            steps = np.arange(self.size) == np.arange(span.start, span.stop)[:, None]
+            parts.append(function(self.expand(x + 1e-30j * steps)).imag.reshape(len(steps), -1) * 1e30)
+        return np.vstack(parts).T
 
     def holds(self, parameters: Parameters) -> bool:
         """Whether `parameters` meets every constraint."""

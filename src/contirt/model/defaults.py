@@ -2,43 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
-from graphlib import CycleError, TopologicalSorter
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from contirt.arrays import Array
 from contirt.data.columns import locate
 from contirt.data.responses import Responses
-from contirt.errors import ModelError, listed, require_choice, shown
+from contirt.errors import ModelError, require_choice, shown
 from contirt.families import Family
+from contirt.model.parser import Statement
 from contirt.model.rows import FIXED, Rows, Variables
 from contirt.model.spec import Spec
-from contirt.model.stated import stated_rows
-
-Terms = Mapping[Hashable, list[int]]  # the variables that each covariate's column stands for
+from contirt.model.stated import Numbers, stated_rows
 
 
-def template_rows(responses: Responses, spec: Spec, variables: Variables, family: Family) -> Rows:
-    """Every parameter of a block, with each factor standardised."""
-    terms: dict[Hashable, list[int]] = {}
+def numbers_of(responses: Responses, variables: Variables) -> Numbers:
+    """The variables that each item, factor and covariate's column stands for."""
+    numbers: dict[Hashable, list[int]] = {}
     for number, (column, _) in enumerate(responses.persons.roles.covariates.terms, variables.one + 1):
-        terms.setdefault(column, []).append(number)
-    stated = stated_rows(spec.syntax, variables, terms, family.has_variance)
-    items, factors = np.split(np.arange(variables.one), [len(variables.items)])
-    # A residual covariance of zero is no parameter, and would only make its items costly.
-    stated = stated[stated.acts | ~stated.is_covariance | (stated.lhs >= len(items))]
+        numbers.setdefault(column, []).append(number)
+    named = zip((*variables.factors, *variables.items), np.append(variables.latent, variables.observed), strict=True)
+    return numbers | {name: [int(number)] for name, number in named}
+
+
+def block_template(
+    responses: Responses, spec: Spec, variables: Variables, family: Family, block: int, statements: Sequence[Statement]
+) -> Rows:
+    """Every parameter of a block, of which the text has these `statements`."""
+    numbers, count = numbers_of(responses, variables), len(variables.items)
+    stated = stated_rows(statements, block, spec, variables, numbers, family.has_variance)
+    observed, factors, carried = variables.observed, variables.latent, np.array(variables.carried, dtype=int)
     extra, owner = np.nonzero(family.has_extras(responses).any(0))
     rows = stated.with_defaults(
-        *([] if spec.syntax else [Rows.of(factors[0], "=~", items)]),
-        Rows.of(items, "~~", items, family.fixed_variance),
-        Rows.of(factors, "~~", factors, 1.0),
-        Rows.of(items, "~1", variables.one),
-        Rows.of(factors, "~1", variables.one, 0.0),
+        *([] if spec.syntax else [Rows.of(factors[0], "=~", observed)]),
+        *_single_indicators(statements, numbers, variables, family) if spec.preset.is_lavaan else (),
+        Rows.of(observed, "~~", observed, family.fixed_variance),
+        Rows.of(factors, "~~", factors, spec.factor_variance(block)),
+        Rows.of(observed, "~1", variables.one, 0.0 if spec.preset.growth else np.nan),
+        Rows.of(factors, "~1", variables.one, spec.factor_mean(block)),
         *([Rows.of(owner, "|", variables.first_extra + extra)] if len(extra) else []),
-        *(_structural_rows(stated, spec, variables, terms) if spec.syntax or terms else ()),
+        *(_carrier_rows(carried, variables) if len(carried) else ()),
+        *(_covariance_rows(statements, spec, variables, numbers) if spec.syntax else ()),
+        *(_covariate_rows(stated, spec, variables, numbers) if variables.covariates else ()),
         *_class_rows(spec, variables),
     )
+    if spec.syntax:
+        _refuse_unmeasured(rows, variables)
+        # A residual covariance of zero is no parameter, and would only make its items costly.
+        rows = rows[rows.acts | ~rows.is_covariance | (rows.lhs >= count) | (rows.lhs == rows.rhs) | (rows.label != "")]
     locate(list(spec.free), variables.items, "free=", "item")
     for names in spec.free.values():
         for name in names:
@@ -50,31 +63,50 @@ def template_rows(responses: Responses, spec: Spec, variables: Variables, family
     return rows
 
 
-def _structural_rows(stated: Rows, spec: Spec, variables: Variables, terms: Terms) -> Iterator[Rows]:
-    """Covariances of factors, and the effects of covariates."""
-    count, acting = len(variables.items), stated[stated.acts & ~stated.is_covariance]
-    factors = np.arange(count, variables.one)
-    if spec.syntax:
-        _refuse_loops(acting, variables)
-        if (empty := ~np.isin(factors, acting.lhs[acting.is_loading])).any():
-            raise ModelError(
-                f"Every loading of the factor {shown(variables.factors[empty.argmax()])} is fixed to zero, so nothing "
-                "measures it. Free a loading, or remove the factor."
-            )
-    indicators = np.isin(factors, stated.rhs[stated.is_loading])
-    # As in lavaan, factors covary if nothing predicts them, or if they are outcomes that predict nothing.
-    # A path that is fixed to zero counts, and covariates= does not.
-    paths = stated[~stated.is_covariance & (stated.target >= count) & (stated.source != variables.one)]
-    exogenous = ~np.isin(factors, paths.target)
-    final = ~exogenous & ~np.isin(factors, paths.source[~paths.is_loading]) & ~indicators
-    for chosen in (factors[exogenous], factors[final]):
-        first, second = np.triu_indices(len(chosen), 1)
-        yield Rows.of(chosen[first], "~~", chosen[second])
-    for column, numbers in terms.items():
-        if column in spec.predictors and not np.isin(stated.rhs[stated.lhs >= count], numbers).any():
-            yield Rows.of(factors[~indicators, None], "~", numbers)
+def _single_indicators(
+    statements: Sequence[Statement], numbers: Numbers, variables: Variables, family: Family
+) -> Iterator[Rows]:
+    """A factor's only indicator has no residual, unless it measures another factor too."""
+    loadings = [statement for statement in statements if statement.op == "=~"]
+    sizes, uses = Counter(each.lhs for each in loadings), Counter(each.rhs for each in loadings)
+    for number in (numbers[each.rhs][0] for each in loadings if sizes[each.lhs] == uses[each.rhs] == 1):
+        if (item := variables.item_of[number]) < 0 or family.has_variance[item]:
+            yield Rows.of(number, "~~", number, 0.0)
+
+
+def _carrier_rows(carried: Array, variables: Variables) -> Iterator[Rows]:
+    yield Rows.of(variables.observed[carried], "=~", carried, 1.0)
+    yield Rows.of(carried, "~~", carried, 0.0)
+    yield Rows.of(carried, "~1", variables.one, 0.0)
+
+
+def _covariance_rows(statements: Sequence[Statement], spec: Spec, variables: Variables, numbers: Numbers) -> list[Rows]:
+    assert spec.syntax is not None
+    stated = {frozenset((each.lhs, each.rhs)) for each in statements if each.op == "~~"}
+    pairs = [pair for pair in spec.syntax.covarying(statements) if frozenset(pair) not in stated]
+    first, second = np.array([[numbers[name][0] for name in pair] for pair in pairs], dtype=int).reshape(-1, 2).T
+    are_factors = np.maximum(variables.item_of[first], variables.item_of[second]) < 0
+    return [Rows.of(first, "~~", second, np.where(are_factors & spec.preset.orthogonal, 0.0, np.nan))]
+
+
+def _refuse_unmeasured(rows: Rows, variables: Variables) -> None:
+    acting = rows[rows.acts & ~rows.is_covariance]
+    if (empty := ~np.isin(variables.latent, acting.source)).any():
+        raise ModelError(
+            f"Every loading of the factor {shown(variables.factors[empty.argmax()])} is fixed to zero, so nothing "
+            "measures it. Free a loading, or remove the factor."
+        )
+
+
+def _covariate_rows(stated: Rows, spec: Spec, variables: Variables, numbers: Numbers) -> Iterator[Rows]:
+    """The effects that `covariates=` and `direct=` add."""
+    factors = variables.latent[~np.isin(variables.latent, stated.rhs[stated.is_loading])]
+    terms = {column: found for column, found in numbers.items() if found[0] > variables.one}
+    for column, found in terms.items():
+        if column in spec.predictors and not np.isin(stated.rhs[np.isin(stated.lhs, variables.latent)], found).any():
+            yield Rows.of(factors[:, None], "~", found)
     for item, columns in spec.direct.items():
-        place = locate([item], variables.items, "direct=", "item")[0]
+        place = variables.observed[locate([item], variables.items, "direct=", "item")[0]]
         locate(columns, terms, "direct=", "covariate")
         for column in columns:
             if ((stated.lhs == place) & np.isin(stated.rhs, terms[column]) & (stated.free == FIXED)).any():
@@ -90,29 +122,20 @@ def _class_rows(spec: Spec, variables: Variables) -> Iterator[Rows]:
         yield Rows.of(variables.membership, "~", np.arange(variables.membership + 1, variables.first_extra))
 
 
-def _refuse_loops(acting: Rows, variables: Variables) -> None:
-    graph: dict[Hashable, list[Hashable]] = {}
-    among = acting[(acting.target >= len(variables.items)) & (acting.source < variables.one)]
-    for target, source in zip(among.target, among.source, strict=True):
-        graph.setdefault(variables.numbered[target].name, []).append(variables.numbered[source].name)
-    try:
-        TopologicalSorter(graph).prepare()
-    except CycleError as error:
-        raise ModelError(
-            f"The factors {listed(error.args[1])} form a loop, which is not supported. Remove a path."
-        ) from None
-
-
 def _fix_slopes(rows: Rows, spec: Spec, variables: Variables) -> None:
     """Give every item the preset's slope, if it has one."""
     if (slope := spec.preset.slope) is None:
         return
     for statement in spec.syntax.statements if spec.syntax else ():
-        if statement.op == "=~" and statement.rhs in variables.items and statement.modifier not in (None, 0, slope):
+        if (
+            statement.op == "=~"
+            and statement.rhs in variables.items
+            and ({*statement.values} - {0, slope} or "label" in statement.modifiers)
+        ):
             raise statement.refuse(
                 f"every loading of the {spec.preset.title} is {slope:g}. Use ct.crm(binary=...) for other slopes."
             )
-    free = rows.is_loading & (rows.rhs < len(variables.items)) & (rows.free != FIXED)
+    free = rows.is_loading & (variables.item_of[rows.rhs] >= 0) & (rows.free != FIXED)
     rows.free[free], rows.value[free] = FIXED, slope
 
 
@@ -120,7 +143,7 @@ def _fix_item(
     rows: Rows, spec: Spec, variables: Variables, family: Family, item: Hashable, given: Mapping[str, float]
 ) -> None:
     """Apply `fixed=`."""
-    place, slope = variables.items.index(item), spec.preset.slope
+    place, slope = variables.observed[variables.items.index(item)], spec.preset.slope
     own: Array = np.flatnonzero(rows.target == place)
     source, loadings = rows.source[own], own[rows.is_loading[own] & rows.acts[own]]
     alpha = given.get("alpha", slope)
@@ -137,7 +160,7 @@ def _fix_item(
         for number, extra in enumerate(family.extras, variables.first_extra):
             if extra.name in given:
                 values[number] = given[extra.name] - extra.on_intercept * intercept
-    if "a" in given and family.has_variance[place]:
+    if "a" in given and family.has_variance[variables.item_of[place]]:
         values[place] = (alpha / given["a"]) ** 2
     for row, other in zip(own, source.tolist(), strict=True):
         if other in values:

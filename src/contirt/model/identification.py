@@ -44,6 +44,9 @@ def undetermined(table: ParameterTable) -> Array:
             return np.empty(0, dtype=int)
         jacobian = moment_slopes(table, x, block, seen, *given)[1]
         products[np.ix_(positions, positions)] += jacobian @ jacobian.T
+    if table.constraints is not None:
+        normals = np.nan_to_num(table.jacobian(table.constraints.values, x))[table.constraints.is_equality]
+        products += normals.T @ normals
     kept = np.setdiff1d(np.arange(table.size), table.free.logits)
     products = products[np.ix_(kept, kept)]
     values, vectors = np.linalg.eigh(products / outer(np.sqrt(np.diag(products) + 1e-300)))

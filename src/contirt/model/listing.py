@@ -17,6 +17,7 @@ class Row(NamedTuple):
     op: str
     rhs: Variable | None
     cell: int
+    label: str = ""
 
 
 def variables(table: ParameterTable) -> tuple[list[Variable], list[Variable], list[Variable]]:
@@ -24,14 +25,16 @@ def variables(table: ParameterTable) -> tuple[list[Variable], list[Variable], li
     return table.variables.of_kind("factor"), table.variables.of_kind("item"), table.variables.of_kind("covariate")
 
 
-def block_rows(table: ParameterTable, block: int) -> list[Row]:
-    """The rows of one block: all that is free or not zero, and every intercept, for the items that it answered."""
+def block_rows(table: ParameterTable, block: int, *, zeros: bool = False) -> list[Row]:
+    """The rows of one block, for the items that it answered. Without `zeros`, few that are fixed to zero are listed."""
     named, count = table.variables, table.layout.items
     places = np.flatnonzero(table.rows.block == block)
     rows, seen = table.rows[places], np.append(table.answered[block], np.full(len(named.numbered) - count, True))
-    of_item, is_variance, is_extra = rows.target < count, rows.lhs == rows.rhs, rows.op == "|"
-    kept = seen[rows.lhs] & seen[rows.rhs] & (rows.acts | (rows.op == "~1") | (rows.is_loading & ~of_item))
-    kept[of_item & is_variance] &= table.family.has_variance[rows.lhs[of_item & is_variance]]
+    item, is_variance, is_extra = named.item_of[rows.target], rows.lhs == rows.rhs, rows.op == "|"
+    of_item = item >= 0
+    is_listed = rows.acts | (rows.op == "~1") | (rows.is_loading & ~of_item) | is_variance | (rows.label != "") | zeros
+    kept = seen[rows.lhs] & seen[rows.rhs] & is_listed & ~np.isin(rows.target, named.carried)
+    kept[of_item & is_variance] &= table.family.has_variance[item[of_item & is_variance]]
     kept &= ~(is_extra | (rows.lhs == named.membership)) | (rows.free != FIXED)
     sections = [
         (rows.lhs == named.membership, 8),
@@ -41,11 +44,12 @@ def block_rows(table: ParameterTable, block: int) -> list[Row]:
         (rows.op == "~", 1 + of_item),
     ]
     lhs, rhs = np.where(rows.is_loading, [rows.lhs, rows.rhs], [rows.target, rows.source])
-    order = np.lexsort((rhs, lhs, np.select(*zip(*sections, strict=True))))
-    columns = (column[order[kept[order]]].tolist() for column in (lhs, rows.op, rhs, table.cell[places]))
+    ranks = np.where(named.item_of >= 0, named.item_of, np.arange(len(named.item_of)))  # a carrier stands as its item
+    order = np.lexsort((ranks[rhs], ranks[lhs], np.select(*zip(*sections, strict=True))))
+    columns = (column[order[kept[order]]].tolist() for column in (lhs, rows.op, rhs, table.cell[places], rows.label))
     return [
-        Row(named.numbered[left], op, None if right == named.one else named.numbered[right], cell)
-        for left, op, right, cell in zip(*columns, strict=True)
+        Row(named.numbered[left], op, None if right == named.one else named.numbered[right], cell, label)
+        for left, op, right, cell, label in zip(*columns, strict=True)
     ]
 
 
@@ -57,10 +61,12 @@ def idle_rows(table: ParameterTable, block: int) -> list[Row]:
     idle = ~acts.paths[:, given:].any(0)
     if layout.direct:
         idle &= ~(acts.coefs[given:] & table.answered[block]).any(1)
-    unloaded = np.flatnonzero(table.answered[block] & ~acts.loadings.any(1))
+    regressed = acts.coefs[given:].any(0) | np.isin(np.arange(layout.items), layout.correlated)
+    unloaded = np.flatnonzero(table.answered[block] & ~acts.loadings.any(1) & ~regressed & bool(factors))
+    first = table.variables.numbered[layout.items]
     return [
         *(Row(factors[0], "=~", items[j], cell.loadings[j, 0]) for j in unloaded),
-        *(Row(factors[0], "~", covariates[q], cell.paths[0, given + q]) for q in np.flatnonzero(idle)),
+        *(Row(first, "~", covariates[q], cell.paths[0, given + q]) for q in np.flatnonzero(idle)),
     ]
 
 

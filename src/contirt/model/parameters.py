@@ -158,6 +158,20 @@ class Parameters:
         cov[..., among[:, None], among] += self.residual
         return cov
 
+    def covariance_matrices(self) -> tuple[Array, Array]:
+        """That of the disturbances, and that of the residuals which are correlated."""
+        residuals = self.residual.copy()
+        diagonal(residuals)[:] = self.psi[..., list(self.layout.correlated)]
+        return self.disturbance, residuals
+
+    def variances(self, cov: Array) -> tuple[Array, Array]:
+        """The total variance of each item and of each factor, given the covariates' covariance."""
+        given, effects = self.layout.factors + 1, self.total_effects()
+        among, slopes = effects @ self.disturbance @ effects.mT, effects @ self.paths[..., given:]
+        reach = self.loadings @ slopes + (self.coefs[..., given:, :].mT if self.layout.direct else 0.0)
+        of_items = ((self.loadings @ among) * self.loadings).sum(-1) + ((reach @ cov) * reach).sum(-1) + self.psi
+        return of_items, diagonal(among) + ((slopes @ cov) * slopes).sum(-1)
+
     def total_effects(self) -> Array:
         """(factors, factors): the effect of each disturbance on each factor, (I - B)⁻¹."""
         return np.linalg.inv(np.eye(self.layout.factors) - self.paths[..., : self.layout.factors])
@@ -211,4 +225,4 @@ class Parameters:
         loadings = np.concatenate([self.loadings, self.paths[..., : self.layout.factors]], -2)
         explained = ((self.loadings @ cov) * self.loadings).sum(-1)
         variances = np.concatenate([explained + self.psi, diagonal(cov)], -1)
-        return loadings * np.sqrt(diagonal(cov)[..., None, :] / variances[..., None])
+        return loadings * np.sqrt(diagonal(cov)[..., None, :] / (variances[..., None] + 1e-300))

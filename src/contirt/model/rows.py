@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from contirt.arrays import Array
 
 FIXED = -1
-_TYPES: tuple[Any, ...] = int, "U2", int, int, int, float, object, bool
+_TYPES: tuple[Any, ...] = int, "U2", int, int, int, float, object, float, bool
 
 
 class Variable(NamedTuple):
@@ -24,18 +24,42 @@ class Variable(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Variables:
-    """Rows name these by number: items, factors, the constant, covariates, the class, its covariates, then extras."""
+    """Rows name these by number: items, factors, carriers, the constant, covariates, the class, its covariates, extras.
+
+    An item that predicts, or covaries with a factor, has a carrier: a further factor that it equals exactly, and that
+    takes its place in every row that the user sees.
+    """
 
     items: tuple[Hashable, ...]
     factors: tuple[str, ...]
     covariates: tuple[str, ...] = ()
     class_covariates: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
+    carried: tuple[int, ...] = ()  # the item of each carrier
 
     @property
     def one(self) -> int:
         """The number of the constant."""
-        return len(self.items) + len(self.factors)
+        return len(self.items) + len(self.factors) + len(self.carried)
+
+    @cached_property
+    def observed(self) -> Array:
+        """The number that stands for each item: its own, or its carrier's."""
+        numbers = np.arange(len(self.items))
+        numbers[list(self.carried)] = np.arange(self.one - len(self.carried), self.one)
+        return numbers
+
+    @cached_property
+    def item_of(self) -> Array:
+        """The item that each number stands for, or -1."""
+        items = np.full(self.first_extra + len(self.extras), -1)
+        items[self.observed] = np.arange(len(self.items))
+        return items
+
+    @property
+    def latent(self) -> Array:
+        """The numbers of the factors."""
+        return len(self.items) + np.arange(len(self.factors))
 
     @property
     def membership(self) -> int:
@@ -57,6 +81,7 @@ class Variables:
         return [
             *self.of_kind("item"),
             *self.of_kind("factor"),
+            *(Variable("item", self.items[item]) for item in self.carried),
             Variable("constant", ""),
             *self.of_kind("covariate"),
             Variable("class", "class"),
@@ -76,13 +101,23 @@ class Rows:
     free: Array  # FIXED, or a number that rows share if they are one parameter
     value: Array  # of a fixed row
     label: Array
+    start: Array  # NaN unless the user gave one
     written: Array  # whether the user gave the row, rather than a default rule
 
     @classmethod
-    def of(cls, lhs: Any, op: Any, rhs: Any, value: Any = np.nan, label: Any = "", written: bool = False) -> Rows:
+    def of(
+        cls,
+        lhs: Any,
+        op: Any,
+        rhs: Any,
+        value: Any = np.nan,
+        label: Any = "",
+        start: Any = np.nan,
+        written: bool = False,
+    ) -> Rows:
         """Rows of the first block, from columns that broadcast together. A `value` of NaN is free."""
         is_free = np.isnan(value)
-        given = lhs, op, rhs, 0, np.where(is_free, 0, FIXED), np.where(is_free, 0.0, value), label, written
+        given = lhs, op, rhs, 0, np.where(is_free, 0, FIXED), np.where(is_free, 0.0, value), label, start, written
         shape, columns = np.broadcast(lhs, rhs).shape, []
         for column, kind in zip(given, _TYPES, strict=True):
             columns.append(np.empty(shape, kind))
@@ -95,7 +130,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.lhs)
 
-    def __getitem__(self, chosen: Array) -> Rows:
+    def __getitem__(self, chosen: Array | slice) -> Rows:
         return Rows(*(column[chosen] for column in self._columns()))
 
     @cached_property
@@ -130,12 +165,18 @@ class Rows:
 
     def with_defaults(self, *defaults: Rows) -> Rows:
         """With those of `defaults` that state a parameter which no row before them does."""
-        rows = Rows(*map(np.concatenate, zip(*(each._columns() for each in (self, *defaults)), strict=True)))
+        rows = Rows.joined((self, *defaults))
         first = np.unique(rows.identity, return_index=True)[1]
         return rows if len(first) == len(rows) else rows[np.sort(first)]
 
-    def tiled(self, blocks: int) -> Rows:
-        """These rows in each of so many blocks."""
-        rows = self[np.tile(np.arange(len(self)), blocks)]
-        rows.block[:] = np.arange(blocks).repeat(len(self))
+    @classmethod
+    def joined(cls, parts: Sequence[Rows]) -> Rows:
+        """One after another."""
+        return cls(*map(np.concatenate, zip(*(each._columns() for each in parts), strict=True)))
+
+    @classmethod
+    def of_blocks(cls, blocks: Sequence[Rows]) -> Rows:
+        """Each block's rows, one after another."""
+        rows = cls.joined(blocks)
+        rows.block[:] = np.arange(len(blocks)).repeat([len(each) for each in blocks])
         return rows

@@ -17,23 +17,34 @@ def _at_roots(roots: Array, values: Array, anchored: Array | float) -> Array:
 
 
 def _standard_scale(table: ParameterTable, variances: Array, anchored: Array | float = 1.0) -> Array:
-    fixed = diagonal(table.free.disturbance) == FIXED
-    wanted = np.where(fixed, diagonal(table.values.disturbance), variances)
-    return _at_roots(table.unit, np.sqrt(wanted / variances), anchored)
+    fixed = (diagonal(table.free.disturbance) == FIXED) & diagonal(table.acts.disturbance)
+    ratios = np.where(fixed, diagonal(table.values.disturbance), 1.0) / np.where(fixed, variances, 1.0)
+    return _at_roots(table.unit, np.sqrt(ratios), anchored)
 
 
 def _standard_shift(table: ParameterTable, means: Array) -> Array:
     return np.where(table.free.means == FIXED, table.values.means - means, 0.0)
 
 
+def _marks_alone(table: ParameterTable) -> Array:
+    """(blocks, factors, factors): the fixed loadings on factors that have no item's loading fixed."""
+    unmarked = ~((table.free.loadings == FIXED) & table.acts.loadings).any((0, 1))
+    return (table.free.paths[..., : table.layout.factors] == FIXED) & table.measured_by & unmarked
+
+
 def project(table: ParameterTable, parameters: Parameters) -> Array:
     """The free parameters nearest to `parameters`, which may be on any scale of θ."""
-    fixed = (table.free.loadings == FIXED) & table.answered[..., None]
-    anchors = np.where(fixed, table.values.loadings, 0.0)
-    with np.errstate(all="ignore"):
-        ratio = (anchors * parameters.loadings).sum((0, 1)) / (anchors**2).sum((0, 1))
-    ratio = np.where(abs(ratio) > 1e-8, ratio, 1.0)
-    parameters = parameters.scaled(_standard_scale(table, diagonal(parameters.disturbance), ratio))
+    factors = table.layout.factors
+    for slopes, fixed, values in (
+        (lambda each: each.loadings, (table.free.loadings == FIXED) & table.answered[..., None], table.values.loadings),
+        # Those that only other factors or carriers measure take their unit once these have theirs.
+        (lambda each: each.paths[..., :factors], _marks_alone(table), table.values.paths[..., :factors]),
+    )[: 1 + table.measured_by.any()]:
+        anchors = np.where(fixed, values, 0.0)
+        with np.errstate(all="ignore"):
+            ratio = (anchors * slopes(parameters)).sum((0, 1)) / (anchors**2).sum((0, 1))
+        ratio = np.where(abs(ratio) > 1e-100, ratio, 1.0)
+        parameters = parameters.scaled(_standard_scale(table, diagonal(parameters.disturbance), ratio))
 
     held = (table.free.intercepts == FIXED) & table.answered
     anchored: Array | float = 0.0
@@ -59,13 +70,17 @@ def oriented(table: ParameterTable, x: Array, like: Parameters | None = None) ->
     A factor stays as it is where a constraint, such as a fixed loading, gives it its direction.
     """
     layout = table.layout
-    indicators = np.concatenate([np.full((layout.items, layout.factors), True), table.measured_by])
+    indicators = np.concatenate([table.flagged(table.rows.is_loading).loadings.max(0), table.measured_by])
     # A higher factor's direction depends on those of the factors that measure it, so it comes later.
-    for factor in np.argsort(table.measured_by.any(0), kind="stable"):
+    for factor in np.argsort(table.measured_by.max(0)[: len(table.factors)], kind="stable"):
+        if (table.unit[:, factor] == ANCHORED).all():
+            continue
         parameters = table.expand(x)
         loadings = parameters.standardised_loadings()[..., factor] * indicators[:, factor]
         if like is None:
-            target = loadings[0] * (1 if loadings[0].sum() >= 0 else -1)
+            own = loadings[0, table.rows.rhs[table.rows.is_loading & (table.rows.lhs == layout.items + factor)]]
+            leading = own[abs(own) >= abs(own).max(initial=0) / 2][:1] if table.first_leads else loadings[0]
+            target = loadings[0] * (1 if leading.sum() >= 0 else -1)
         else:
             target = like.standardised_loadings()[..., factor]
         against = np.flatnonzero((loadings * target).sum(-1) < 0) * layout.factors + factor

@@ -7,53 +7,68 @@ import numpy as np
 from contirt.arrays import Array
 from contirt.errors import ModelError, shown
 from contirt.model.rows import FIXED, Rows, Variables
-from contirt.model.spec import Spec
+from contirt.model.spec import ITEM_PARAMETERS, Spec
+from contirt.model.stated import Numbers, named_rows
 
 ANCHORED = -1  # fixed item parameters set the scale, not a factor's own variance or mean
 
 
-def shared_rows(rows: Rows, spec: Spec, variables: Variables) -> Array:
-    """Which rows of a template are one parameter in all of several blocks."""
-    count, equal = len(variables.items), {*spec.equal, *(["alpha"] if spec.preset.slope else [])}
-    is_extra = rows.source >= variables.first_extra
+def shared_rows(rows: Rows, spec: Spec, variables: Variables, numbers: Numbers) -> Array:
+    """Which rows are one parameter with the reference block's. A label in a later block says otherwise."""
+    equal, syntax = {*spec.equal, *(["alpha"] if spec.preset.slope else [])}, spec.syntax
+    item, is_factor = variables.item_of[rows.target], np.isin(rows.target, variables.latent)
+    # lavaan shares the intercepts and residuals of all that the model explains, and the CRM those of indicators.
+    is_explained = np.full(len(variables.items) + 1, True)
+    if syntax:
+        is_explained[:-1] = [
+            name not in syntax.exogenous if spec.preset.is_lavaan else name in syntax.indicators
+            for name in variables.items
+        ]
+    of_item, is_mean, is_variance = (item >= 0) & is_explained[item], rows.op == "~1", rows.lhs == rows.rhs
+    is_covariance = rows.is_covariance & ~is_variance
     kinds = {
         "alpha": rows.is_loading,
-        "b": (rows.target < count) & ((rows.source == variables.one) | is_extra),
-        "a": (rows.target < count) & (rows.source == rows.target),
+        "b": of_item & (is_mean | (rows.source >= variables.first_extra)),
+        "a": of_item & is_variance,
+        "residual_covariances": of_item & is_covariance,
+        "regressions": (rows.op == "~") & (rows.lhs != variables.membership),
+        "lv_variances": is_factor & is_variance,
+        "lv_covariances": is_factor & is_covariance,
+        "means": is_factor & is_mean,
     }
     shared = np.full(len(rows), False)
     for name, chosen in kinds.items():
         freed = [variables.items.index(item) for item, names in spec.free.items() if {name, "alpha"} & {*names}]
-        is_freed = chosen & np.isin(rows.target, freed) if freed else np.full(len(rows), False)
-        if tied := [row for row in np.flatnonzero(is_freed) if rows.label[row] and rows.label[row][:2] != "c("]:
-            raise ModelError(
-                f"The label {shown(rows.label[tied[0]])} in model= is one parameter in every block, so free= cannot "
-                f"free the {name} of {shown(variables.items[rows.target[tied[0]]])}. Remove one of them, or give each "
-                "block its own label, as in c(a, b)."
-            )
+        is_freed = chosen & np.isin(item, freed if name in ITEM_PARAMETERS else [])
+        _refuse_tied(rows[is_freed], name, variables)
         shared |= chosen & ~is_freed & (name in equal)
-    return shared
+    for text in spec.partial:
+        if not (chosen := named_rows(rows, variables, numbers, text) | (rows.label == text)).any():
+            raise ModelError(
+                f"group_partial= has {shown(text)}, which is no parameter of the model. Name each as in "
+                "'visual=~x2' or 'x7~1'."
+            )
+        shared &= ~chosen
+    return shared & ((rows.label == "") | (rows.block == 0))
 
 
-def label_blocks(rows: Rows, blocks: int, *, single_class: bool) -> None:
-    """Give each block its own of the labels in a `c(...)`. The one class that a mixture starts from has the first."""
-    for row in np.flatnonzero(rows.label != ""):
-        if (label := rows.label[row]).startswith("c("):
-            if len(names := label[2:-1].split(",")) != blocks and not single_class:
-                raise ModelError(
-                    f"{label} in model= has {len(names)} labels, and the model has {blocks} groups or classes. "
-                    "Give one for each, the reference's first."
-                )
-            rows.label[row] = names[rows.block[row]]
+def _refuse_tied(freed: Rows, name: str, variables: Variables) -> None:
+    for label in {*freed.label[freed.block == 0]} & {*freed.label[freed.block > 0]} - {""}:
+        item = variables.numbered[freed.target[freed.label == label][0]].name
+        raise ModelError(
+            f"The label {shown(label)} in model= is one parameter in every block, so free= cannot free the {name} of "
+            f"{shown(item)}. Remove one of them, or give each block its own label, as in c(a, b)."
+        )
 
 
-def identify(rows: Rows, variables: Variables, informed: Array, own: Array) -> tuple[Array, Array]:
+def identify(rows: Rows, variables: Variables, informed: Array, own: Array | None) -> tuple[Array, Array]:
     """Free each variance and mean that fixed or shared item parameters make estimable, as the parameter `own`.
 
     A scale is a factor in a block, numbered block by block. Returns, as (blocks, factors), the scale whose fixed
     variance sets each one's unit and the one whose fixed mean sets its origin, or ANCHORED.
+    Without `own` it frees nothing.
     """
-    count, factors, blocks = len(variables.items), len(variables.factors), rows.block[-1] + 1
+    count, factors, blocks = len(variables.items), variables.one - len(variables.items), rows.block[-1] + 1
     scale = rows.block * factors + rows.lhs - count
     slopes = np.flatnonzero(rows.is_loading & informed & rows.acts)
     of_items, intercepts = slopes[rows.rhs[slopes] < count], np.zeros((blocks, count), dtype=int)
@@ -70,11 +85,12 @@ def identify(rows: Rows, variables: Variables, informed: Array, own: Array) -> t
         scale[of_items],
         np.where(intercepts[at] == FIXED, FIXED, intercepts[at] * (factors + 1) + which),
     )
-    is_default = (rows.lhs >= count) & (rows.lhs < variables.one) & ~rows.written
+    is_default = np.isin(rows.lhs, variables.latent) & ~rows.written & (rows.free == FIXED)
     for roots, chosen in ((unit, rows.rhs == rows.lhs), (origin, rows.rhs == variables.one)):
         places = np.flatnonzero(is_default & chosen)
         places = places[roots[scale[places]] != scale[places]]
-        rows.free[places] = own[places]
+        if own is not None:
+            rows.free[places] = own[places]
     return unit.reshape(blocks, factors), origin.reshape(blocks, factors)
 
 

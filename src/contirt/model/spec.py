@@ -6,8 +6,11 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from contirt.data.columns import as_names
 from contirt.errors import ModelError, listed, require_choice, shown
+from contirt.model.rotation import Rotation
 from contirt.model.syntax import Syntax
 
 ITEM_PARAMETERS = ("alpha", "b", "a")
@@ -23,6 +26,15 @@ class Preset:
     parameters: tuple[str, ...] = ITEM_PARAMETERS  # those that an item has of its own
     slope: float | None = None  # of every item, if it is no parameter
     se: str = "robust"  # without weights or clusters
+    scale: str = "linked"  # unit variances that ties and fixed values free; or lavaan's "marker" or "std_lv"
+    orthogonal: bool = False  # whether factors do not covary by default
+    fixed_x: bool = True  # whether observed predictors are taken as given
+    growth: bool = False  # whether factors have means by default, and observed variables no intercepts
+
+    @property
+    def is_lavaan(self) -> bool:
+        """Whether lavaan's rules say what is free, and its words name things."""
+        return self.scale != "linked"
 
     def among(self, names: Any) -> tuple[str, ...]:
         """Those of `names` that are its parameters."""
@@ -31,6 +43,20 @@ class Preset:
 
 CRM = Preset("Continuous Response Model")
 RASCH = Preset("Rasch model", ("b",), slope=1.0, se="standard")
+SEM = Preset("Structural equation model", scale="marker")
+GROWTH = Preset("Growth model", scale="marker", growth=True)
+EXPLORATORY = Preset("Exploratory factor model", scale="std_lv")
+# What groups can share, by lavaan's names and by ours.
+GROUP_EQUAL = {
+    "loadings": "alpha",
+    "intercepts": "b",
+    "residuals": "a",
+    "residual.covariances": "residual_covariances",
+    "regressions": "regressions",
+    "lv.variances": "lv_variances",
+    "lv.covariances": "lv_covariances",
+    "means": "means",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +66,7 @@ class Spec:
     syntax: Syntax | None = None
     equal: tuple[str, ...] = ()
     free: Mapping[Hashable, tuple[str, ...]] = field(default_factory=dict)
+    partial: tuple[str, ...] = ()  # exceptions to `equal` by lavaan's names, such as "x1~1"
     fixed: Mapping[Hashable, Mapping[str, float]] = field(default_factory=dict)  # item → parameter → value
     direct: Mapping[Hashable, tuple[Hashable, ...]] = field(default_factory=dict)  # item → covariate columns
     predictors: tuple[Hashable, ...] = ()  # from covariates=: they predict every factor unless the syntax says which
@@ -51,6 +78,17 @@ class Spec:
     se: str = "robust"
     engine: str = "auto"
     tolerance: float = TOLERANCE  # of a refit
+    rotation: Rotation | None = None  # what picks one of an exploratory model's equivalent solutions
+
+    def factor_variance(self, block: int) -> float:
+        """The value that a factor's variance has by default, or NaN if it is free."""
+        is_linked = self.preset.is_lavaan and block > 0 and "alpha" in self.equal
+        return np.nan if self.preset.scale == "marker" or is_linked else 1.0
+
+    def factor_mean(self, block: int) -> float:
+        """The same for its mean."""
+        is_linked = self.preset.is_lavaan and block > 0 and "b" in self.equal
+        return np.nan if self.preset.growth or is_linked else 0.0
 
 
 def read_equal(equal: Any, preset: Preset) -> tuple[str, ...]:

@@ -1,73 +1,105 @@
-"""`model=` text read into statements.
+"""A model's text with its names resolved to the data's columns, and the part that each variable plays."""
 
-semopy parses each line. It would drop or misread what it does not expect, so a line is first checked to be plain,
-and its names are replaced by generated ones.
-"""
+from __future__ import annotations
 
-import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-
-import numpy as np
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
 
 from contirt.data.columns import lookalike
 from contirt.errors import ModelError, listed, shown
-from contirt.model.semopy_access import semopy_session
+from contirt.model.parser import Parsed, Statement, parse
+from contirt.model.tokens import refusal
 
-_TOKEN = re.compile(
-    r"""[^\S\n]+ | \#[^\n]* | (?P<end>[\n;]) | (?P<op>=~|~~|~) | (?P<mark>[+*,])
-    | (?P<labels>c\(\s*[A-Za-z][\w.]*(?:\s*,\s*[A-Za-z][\w.]*)+\s*\)(?=\s*\*))
-    | (?P<number>-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.]))
-    | `(?P<quoted>(?:[^`\n]|``)+)` | (?P<name>\w[\w.]*) | (?P<other>.)""",
-    re.VERBOSE,
-)
-# One letter per token: v a name, n a number, o an operator.
-_LINE = re.compile(r"v(,v)*o([vn]\*)?[vn](\+([vn]\*)?[vn])*")
-_FORMS = (
-    "Write 'factor =~ item + item', 'name ~~ name', 'name ~ predictor' or 'name ~ 1', each term with at most one "
-    "number, label or NA before a '*'. Put a name that has spaces or hyphens, or is a number, in `backticks`."
-)
-_UNSUPPORTED = {
-    r":=": "Test linear functions of parameters with fit.t_test() instead.",
-    r"==|[<>]": "Give parameters one label to make them equal; inequalities cannot be set.",
-    r"\bc\(": "c() takes a label for each group. Say what else they share with equal= and free=.",
-    r"(?i)\bstart\b": "Start values are not needed: remove them.",
-}
 _SCORE_COLUMNS = ("n_items", "block")  # what theta() has beside each factor and its _se
 
 
 @dataclass(frozen=True)
-class Statement:
-    """One parameter that the user wrote. `op` is =~, ~~, ~ or ~1, whose `rhs` is None."""
-
-    lhs: Hashable
-    op: str
-    rhs: Hashable
-    modifier: float | str | None  # a fixed value, a label, or nothing
-    line: str
-
-    def refuse(self, problem: str) -> ModelError:
-        """An error about this statement."""
-        return ModelError(f"In the model line {self.line!r}: {problem}")
-
-
-@dataclass(frozen=True)
-class Syntax:
-    """A parsed model, its names resolved to the data's columns."""
+class Syntax(Parsed):
+    """Observed variables are `covariates`, which the likelihood takes as given, or `items`, which it describes."""
 
     text: str
-    statements: tuple[Statement, ...]
-    factors: tuple[str, ...]
-    items: tuple[Hashable, ...]  # in the data's order
-    covariates: tuple[Hashable, ...]
+    observed: tuple[Hashable, ...]  # in the data's order
+    indicators: frozenset[Hashable]
+    exogenous: tuple[Hashable, ...]  # the observed ones that predict, and of which nothing else is said
+    covariates: tuple[Hashable, ...]  # those of them that are taken as given
+
+    @cached_property
+    def items(self) -> tuple[Hashable, ...]:
+        """In the data's order."""
+        return tuple(name for name in self.observed if name not in self.covariates)
+
+    @cached_property
+    def sections(self) -> dict[str | None, tuple[Statement, ...]]:
+        """The statements of each `group:` block, or all under None."""
+        names = dict.fromkeys(statement.group for statement in self.statements)
+        return {name: tuple(each for each in self.statements if each.group == name) for name in names}
+
+    @cached_property
+    def varies(self) -> bool:
+        """Whether it says different things of different blocks."""
+        lengths = (len(entries) for each in self.statements for entries in each.modifiers.values())
+        return None not in self.sections or max(lengths, default=1) > 1
+
+    def of_blocks(self, blocks: Sequence[Hashable], *, exactly: bool) -> list[tuple[Statement, ...]]:
+        """The statements of each block. Unless `exactly`, the text may be for more blocks."""
+        for statement in self.statements if exactly else ():
+            if wrong := [count for count in map(len, statement.modifiers.values()) if count not in (1, len(blocks))]:
+                raise statement.refuse(
+                    f"c() has {wrong[0]} entries, and the model has {len(blocks)} groups or classes. "
+                    "Give one for each, the reference's first."
+                )
+        if None in self.sections:
+            return [self.statements] * len(blocks)
+        found = []
+        for names in ([str(label) for label in blocks], [str(place + 1) for place in range(len(self.sections))]):
+            if set(names) == set(self.sections) and (len(names) == len(blocks) or not exactly):
+                found = [self.sections[name] for name in names]
+        if not found:
+            raise refusal(
+                f"group: {next(iter(self.sections))}",
+                f"the text has blocks for {listed(self.sections)}, and the data's groups are {listed(blocks)}. Give "
+                "group= and a block for each, numbered from 1 or named by its label.",
+            )
+        return found[: len(blocks)]
+
+    def covarying(self, statements: Sequence[Statement]) -> list[tuple[Hashable, Hashable]]:
+        """The pairs that covary unless the text says otherwise, as in lavaan. A path that is fixed to zero counts.
+
+        They are factors that nothing predicts; outcomes that neither predict nor measure; and exogenous items.
+        """
+        measuring = {each.rhs for each in statements if each.op == "=~"}
+        predicted, predicting = (
+            {getattr(each, side) for each in statements if each.op == "~"} for side in ("lhs", "rhs")
+        )
+        sets = (
+            [name for name in self.factors if name not in predicted and name not in measuring],
+            [n for n in (*self.factors, *self.items) if n in predicted and n not in predicting and n not in measuring],
+            [name for name in self.exogenous if name not in self.covariates],
+        )
+        return [pair for names in sets for pair in combinations(names, 2)]
+
+    @cached_property
+    def carried(self) -> frozenset[Hashable]:
+        """The items that take part in the structure as a factor does: they predict, or covary with one that does."""
+        found = {*self.factors, *(each.rhs for each in self.statements if each.op == "~")} - {*self.covariates}
+        found = found or set(self.items[:1])
+        pairs = []
+        for statements in self.sections.values():
+            stated = {frozenset((each.lhs, each.rhs)): not each.is_zero for each in statements if each.op == "~~"}
+            every = dict.fromkeys(map(frozenset, self.covarying(statements)), True) | stated
+            pairs += [pair for pair, acts in every.items() if acts]
+        while joined := [pair for pair in pairs if pair & found and pair - found]:
+            found = found.union(*joined)
+        return frozenset(found - {*self.factors})
 
     def require_freeable(self, free: Mapping[Hashable, tuple[str, ...]]) -> None:
         """Refuse a `free=` that could have no effect, because the model fixes that parameter in every block."""
         for statement in self.statements:
             item = statement.rhs if statement.op == "=~" else statement.lhs
             name = {"=~": "alpha", "~1": "b", "~~": "a" if statement.lhs == statement.rhs else None}.get(statement.op)
-            is_fixed = isinstance(statement.modifier, float) and (statement.modifier != 0 or name == "b")
-            if is_fixed and name in free.get(item, ()):
+            if any(value != 0 or name == "b" for value in statement.values) and name in free.get(item, ()):
                 raise statement.refuse(
                     f"the value holds in every block, so free= cannot free the {name} of {shown(item)}. "
                     "Remove one of them, or fix another item."
@@ -75,102 +107,74 @@ class Syntax:
 
 
 def parse_model(text: str, columns: Iterable[Hashable]) -> Syntax:
-    """Read `text`, whose observed variables must be among `columns`."""
-    if not isinstance(text, str):
-        raise ModelError(f"model= takes text, not a {type(text).__name__}. {_FORMS}")
-    written = [statement for line, tokens in _lines(text) for statement in _parse_line(line, tokens)]
-    factors = tuple(dict.fromkeys(str(statement.lhs) for statement in written if statement.op == "=~"))
-    if not factors:
-        raise ModelError("The model defines no factor. Add a line such as 'theta =~ item1 + item2 + item3'.")
-    columns = list(columns)
-    known: dict[str, Hashable] = {str(column): column for column in columns}
-    statements = tuple(_resolve(statement, known, factors) for statement in written)
-    _check_names(statements, known, factors)
-    indicators = {statement.rhs for statement in statements if statement.op == "=~"}
-    predictors = dict.fromkeys(statement.rhs for statement in statements if statement.op == "~")
-    items = tuple(dict.fromkeys(column for column in columns if column in indicators))
-    covariates = tuple(name for name in predictors if name not in factors and name not in indicators)
-    return Syntax(text, statements, factors, items, covariates)
-
-
-def _check_names(statements: tuple[Statement, ...], columns: dict[str, Hashable], factors: tuple[str, ...]) -> None:
+    """Read `text`, whose observed variables must be among `columns`. Every exogenous one is taken as given."""
+    parsed, known = parse(text), dict[str, Hashable]({str(column): column for column in columns})
+    if not parsed.statements:
+        raise ModelError("The model defines no factor or regression. Add a line such as 'f =~ item1 + item2 + item3'.")
+    names, factors = known | {name: name for name in parsed.products}, set(parsed.factors)
+    statements = tuple(_resolve(statement, names, parsed) for statement in parsed.statements)
+    used = {name for each in statements for name in (each.lhs, each.rhs)} - factors - {None}
+    described = {each.lhs for each in statements} | {each.rhs for each in statements if each.op != "~"}
+    # As in lavaan, the product of a variable that the model describes is described too.
+    described |= {name for name, parts in parsed.products.items() if described & {known[part] for part in parts}}
+    exogenous = tuple(dict.fromkeys(each.rhs for each in statements if each.rhs in used and each.rhs not in described))
+    syntax = Syntax(
+        *(statements, parsed.factors, parsed.products, parsed.definitions, parsed.constraints),
+        text=text,
+        observed=tuple(name for name in names.values() if name in used),
+        indicators=frozenset(each.rhs for each in statements if each.op == "=~") - factors,
+        exogenous=exogenous,
+        covariates=exogenous,
+    )
+    _check_sections(syntax)
     taken = {*_SCORE_COLUMNS, *(f"{factor}_se" for factor in factors)}
     for statement in statements:
         if statement.op == "=~" and statement.lhs in taken:
             raise statement.refuse(f"theta() has another column named {shown(statement.lhs)}. Rename the factor.")
-        if statement.modifier in columns or statement.modifier in factors:
-            raise statement.refuse(
-                f"{shown(statement.modifier)} is a variable, but before a '*' it would be a label. Join terms with "
-                "'+', make a column for an interaction, or choose another label."
+    return syntax
+
+
+def refuse_variables_as_labels(syntax: Syntax, variables: Collection[Hashable]) -> None:
+    """'x*z' is more likely meant as a product than as z with the label x."""
+    for statement in syntax.statements:
+        for label in statement.modifiers.get("label", ()):
+            if label is not None and (label in variables or label in syntax.factors):
+                raise statement.refuse(
+                    f"{shown(label)} is a variable, but before a '*' it would be a label. Join terms with '+', "
+                    "write a product of two columns as 'x:z', or choose another label."
+                )
+
+
+def _check_sections(syntax: Syntax) -> None:
+    """The blocks of one model share their variables."""
+
+    def parts(statements: Sequence[Statement]) -> set[tuple[Hashable, bool]]:
+        described = {each.lhs for each in statements} | {each.rhs for each in statements if each.op != "~"}
+        names = {name for each in statements for name in (each.lhs, each.rhs)} - {None}
+        return {(name, name in described or name in syntax.factors) for name in names}
+
+    first, *others = syntax.sections.values()
+    for statements in others:
+        if differing := parts(first) ^ parts(statements):
+            raise refusal(
+                f"group: {statements[0].group}",
+                f"{listed(sorted({str(name) for name, _ in differing}))} must be in every block, and be exogenous in "
+                "all or in none. Write it in each, with a path fixed to 0 where it has none.",
             )
 
 
-def _lines(text: str) -> Iterator[tuple[str, list[re.Match[str]]]]:
-    """Each line's text and tokens. A line goes on after an operator or a '+', and before a '+'."""
-    lines: list[list[re.Match[str]]] = []
-    ended = True
-    for token in _TOKEN.finditer(text):
-        if token.lastgroup == "end":
-            ended = ended or token[0] == ";" or lines[-1][-1].lastgroup not in ("op", "mark")
-        elif token.lastgroup is not None:
-            if ended and not (lines and token[0] == "+"):
-                lines.append([])
-            lines[-1].append(token)
-            ended = False
-    for tokens in lines:
-        yield " ".join(text[tokens[0].start() : tokens[-1].end()].split()), tokens
-
-
-def _parse_line(line: str, tokens: list[re.Match[str]]) -> list[Statement]:
-    letters = {"name": "v", "labels": "v", "quoted": "v", "number": "n", "op": "o", "other": "?"}
-    shape = "".join(letters.get(str(token.lastgroup), token[0]) for token in tokens)
-    if not _LINE.fullmatch(shape):
-        remedy = next((text for form, text in _UNSUPPORTED.items() if re.search(form, line)), _FORMS)
-        raise ModelError(f"The model line {line!r} cannot be read, or uses syntax that is not supported. {remedy}")
-    generated = {f"t{place}": token for place, token in enumerate(tokens)}
-    plain = " ".join(name if kind in "vn" else generated[name][0] for name, kind in zip(generated, shape, strict=True))
-    with semopy_session() as semopy:
-        effects, _ = semopy.parser.parse_desc(plain)
-    statements = [
-        _statement(line, generated[lhs], op, generated[rhs], generated.get(modifier))
-        for op, sides in effects.items()
-        for lhs, terms in sides.items()
-        for rhs, modifier in terms.items()
-    ]
-    # lavaan's way to free and label one parameter is 'NA*x + label*x'.
-    labelled = {(s.lhs, s.rhs) for s in statements if isinstance(s.modifier, str)}
-    return [s for s in statements if s.modifier is not None or (s.lhs, s.rhs) not in labelled]
-
-
-def _statement(line: str, lhs: re.Match[str], op: str, rhs: re.Match[str], prefix: re.Match[str] | None) -> Statement:
-    def name(token: re.Match[str]) -> str:
-        return token["quoted"].replace("``", "`") if token["quoted"] else "".join(token[0].split())
-
-    modifier: float | str | None = None
-    if prefix is not None and prefix[0] != "NA":
-        modifier = float(prefix[0]) if prefix["number"] else name(prefix)
-    statement = Statement(name(lhs), op, name(rhs), modifier, line)
-    if prefix is not None and (prefix["labels"] or prefix["quoted"]) and re.search(r"\bNA\b|^`c\(", prefix[0]):
-        raise statement.refuse("c() takes a label for each group, and NA is none. Give each its own name.")
-    if isinstance(modifier, float) and not (modifier == 0 or 1e-6 <= np.abs(modifier) <= 1e6):
-        raise statement.refuse(f"{modifier:g} is too extreme a value. Use 0, or a size between 1e-6 and 1e6.")
-    if not rhs["number"]:
-        return statement
-    if op != "~" or rhs[0] != "1":
-        raise statement.refuse(f"the number {rhs[0]} stands where a name should. {_FORMS}")
-    return Statement(name(lhs), "~1", None, modifier, line)
-
-
-def _resolve(statement: Statement, columns: dict[str, Hashable], factors: tuple[str, ...]) -> Statement:
+def _resolve(statement: Statement, columns: dict[str, Hashable], parsed: Parsed) -> Statement:
     def column(name: Hashable) -> Hashable:
-        if name in factors and name in columns:
+        if name in parsed.factors and name in columns:
             raise statement.refuse(f"{shown(name)} is both a factor and a column. Give the factor another name.")
-        if name is None or name in factors:
+        if name is None or name in parsed.factors:
             return name
         if name not in columns:
-            near = lookalike(name, [*columns, *factors])
+            near = lookalike(name, [*columns, *parsed.factors])
             hint = f"The columns are {listed(columns)}." if near is None else f"Did you mean `{near}`?"
             raise statement.refuse(f"{shown(name)} is neither a column nor a factor. {hint}")
+        if any(column(part) in parsed.factors for part in parsed.products.get(str(name), ())):
+            raise statement.refuse("a product with a factor is not supported. Only columns can be multiplied.")
         return columns[str(name)]
 
-    return Statement(column(statement.lhs), statement.op, column(statement.rhs), statement.modifier, statement.line)
+    return replace(statement, lhs=column(statement.lhs), rhs=column(statement.rhs))

@@ -10,14 +10,18 @@ import numpy as np
 
 from contirt.arrays import Array
 from contirt.data.responses import Responses
-from contirt.errors import ModelError
+from contirt.errors import ModelError, listed, shown
 from contirt.families import Family, family_of
 from contirt.model.cells import CellMap, cells_of
-from contirt.model.defaults import template_rows
+from contirt.model.defaults import block_template, numbers_of
+from contirt.model.formulas import Constraints, Formulas
 from contirt.model.parameters import Layout, Parameters
+from contirt.model.reduced import Reduced, needs_reduction
 from contirt.model.rows import FIXED, Rows, Variables
-from contirt.model.sharing import identify, label_blocks, shared_rows
+from contirt.model.sharing import identify, shared_rows
 from contirt.model.spec import Spec
+from contirt.model.stated import require_items
+from contirt.model.ties import read_names, tie
 
 MOST_PARAMETERS = 12_500
 MOST_FACTORS = 20
@@ -37,6 +41,39 @@ class ParameterTable(CellMap):
     available: Array  # the same: whether the item has parameters there, having been answered or being wholly shared
     unit: Array  # (blocks, factors): see `sharing.identify`
     origin: Array
+    first_leads: bool  # whether a factor points the way of its first clear indicator, as in lavaan, or that of most
+    formulas: Formulas
+    constraints: Constraints | None  # beyond ties and fixed values
+    reduced: Reduced | None  # the form that the likelihood takes, if it is not this one
+
+    @property
+    def evaluated(self) -> CellMap:
+        """The map that the likelihood works on."""
+        return self.reduced or self
+
+    @cached_property
+    def npar(self) -> int:
+        """The number of free parameters, less that of the equalities among them."""
+        if self.constraints is None or not self.constraints.is_equality.any():
+            return self.size
+        x = np.random.default_rng(0).uniform(0.3, 0.6, self.size)
+        normals = np.nan_to_num(self.jacobian(self.constraints.values, x)[self.constraints.is_equality], nan=1.0)
+        return self.size - int(np.linalg.matrix_rank(normals))
+
+    def holds(self, parameters: Parameters) -> bool:
+        if not super().holds(parameters) or self.constraints is None:
+            return super().holds(parameters)
+        values = self.constraints.values(parameters)
+        return bool((np.where(self.constraints.is_equality, -abs(values), values) > -1e-6).all())
+
+    @cached_property
+    def measures(self) -> Array:
+        """(blocks, items, factors): which items are indicators of which factors."""
+        rows, named = self.rows, self.variables
+        chosen = rows.is_loading & rows.acts & (named.item_of[rows.rhs] >= 0)
+        flags = np.full((len(self.blocks), len(self.items), len(self.factors)), False)
+        flags[rows.block[chosen], named.item_of[rows.rhs[chosen]], rows.lhs[chosen] - len(self.items)] = True
+        return flags
 
     @property
     def items(self) -> tuple[Hashable, ...]:
@@ -47,6 +84,11 @@ class ParameterTable(CellMap):
     def factors(self) -> tuple[str, ...]:
         """Their names."""
         return self.variables.factors
+
+    @property
+    def structural(self) -> tuple[Hashable, ...]:
+        """The names of the layout's factors: the model's own, and then the items that have carriers."""
+        return *self.factors, *(self.items[item] for item in self.variables.carried)
 
     @property
     def covariates(self) -> tuple[str, ...]:
@@ -72,45 +114,38 @@ class ParameterTable(CellMap):
     @cached_property
     def measured_by(self) -> Array:
         """(factors, factors): which paths are loadings of a factor on a higher one."""
-        return self.flagged(self.rows.is_loading).paths[0, :, : self.layout.factors]
+        return self.flagged(self.rows.is_loading).paths[..., : self.layout.factors].max(0)
 
     @cached_property
     def one_scale(self) -> bool:
         """Whether scores of different blocks can be compared."""
-        measured = self.acts.loadings.any((0, 1))
+        measured = np.flatnonzero(self.measures.any((0, 1)))
         return bool(((self.unit == self.unit[0]) & (self.origin == self.origin[0]))[:, measured].all())
 
 
 def build_table(responses: Responses, spec: Spec) -> ParameterTable:
-    """Repeat one block's rows over the groups or classes, share what is equal, and identify each block."""
-    roles, family = responses.persons.roles, family_of(responses.coding)
-    variables = Variables(
-        responses.coding.items,
-        spec.syntax.factors if spec.syntax else ("theta",),
-        tuple(name for _, name in roles.covariates.terms),
-        tuple(name for _, name in roles.class_covariates.terms),
-        tuple(extra.name for extra in family.extras),
-    )
-    template = template_rows(responses, spec, variables, family)
-    layout = _layout(template, variables, family)
-    blocks = tuple(range(1, spec.classes + 1)) if spec.classes else roles.groups or (1,)
+    """Write each group's or class's rows, share what is equal, and identify each block."""
+    family, syntax = family_of(responses.coding), spec.syntax
+    variables = _variables(responses, spec, family)
+    blocks = tuple(range(1, spec.classes + 1)) if spec.classes else responses.persons.roles.groups or (1,)
+    sections = syntax.of_blocks(blocks, exactly=spec.classes != 1) if syntax else [()] * len(blocks)
+    distinct = len(blocks) if syntax and syntax.varies else 1 + spec.preset.is_lavaan
+    templates = [block_template(responses, spec, variables, family, *each) for each in enumerate(sections[:distinct])]
+    layout = layout_of(Rows.of_blocks(templates), variables, family)
     if len(blocks) * layout.size > 100 * MOST_PARAMETERS:
         raise _too_large(f"{len(blocks):,} blocks of {layout.items:,} items")
+    rows = Rows.of_blocks(templates + templates[-1:] * (len(blocks) - len(templates)))
 
     # A parameter is first known by its earliest cell, in its block or before all blocks if they share it. A label
     # is one parameter wherever it stands, whatever else is shared.
-    cells = cells_of(template, variables, layout)
-    shared = shared_rows(template, spec, variables) if len(blocks) > 1 else False
-    offsets, rows = layout.size * np.arange(1, len(blocks) + 1)[:, None], template.tiled(len(blocks))
-    rows.free[:] = np.where(template.free == FIXED, FIXED, cells[0] + offsets * np.logical_not(shared)).ravel()
-    label_blocks(rows, len(blocks), single_class=spec.classes == 1)
-    firsts = dict[str, int]()
-    for row in np.flatnonzero((rows.label != "") & (rows.free != FIXED)):
-        own = cells[0, row % len(template)] + offsets[rows.block[row], 0]
-        rows.free[row] = firsts.setdefault(rows.label[row], own)
+    cells, numbers = cells_of(rows, variables, layout), numbers_of(responses, variables)
+    own = cells[0] + layout.size * (rows.block + 1)
+    shared = shared_rows(rows, spec, variables, numbers) if len(blocks) > 1 else False
+    formulas, pairs = read_names(syntax, sections, rows, cells[0], variables, numbers) if syntax else (Formulas(), [])
+    tie(rows, np.where(shared, cells[0], own), pairs)
     rows.free[(rows.block == 0) & (rows.lhs == variables.membership)] = FIXED
 
-    values, cells, own = layout.defaults(len(blocks)), np.tile(cells, len(blocks)), (cells[0] + offsets).ravel()
+    values = layout.defaults(len(blocks))
     answered = np.broadcast_to(responses.item_counts > 0, (len(blocks), layout.items))
     informed, available = (
         _informed(rows, variables, answered, family.has_extras(responses)),
@@ -121,34 +156,84 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
         rows.free[idle], rows.value[idle] = FIXED, values.cells[0, cells[0, idle]]
         lacking = idle & (cells[0] < layout.slices["psi"].stop)
         available[rows.block[lacking], rows.target[lacking]] = False
-    unit, origin = identify(rows, variables, informed, own)
+    unit, origin = identify(rows, variables, informed, None if spec.preset.is_lavaan else own)
 
-    distinct, positions = np.unique(np.append(rows.free, FIXED), return_inverse=True)
-    if len(distinct) - 1 > MOST_PARAMETERS:
-        raise _too_large(f"{len(distinct) - 1:,} free parameters")
+    known, positions = np.unique(np.append(rows.free, FIXED), return_inverse=True)
+    if len(known) - 1 > MOST_PARAMETERS:
+        raise _too_large(f"{len(known) - 1:,} free parameters")
     rows.free[:], free = positions[:-1] - 1, layout.filled(FIXED, len(blocks))
     free.cells[rows.block, cells], values.cells[rows.block, cells] = rows.free, rows.value
-    family = family_of(responses.coding, layout.correlated)
-    return ParameterTable(free, values, rows, cells[0], variables, blocks, family, answered, available, unit, origin)
+    reduced = _reduced(CellMap(free, values), rows, variables, family) if syntax else None
+    family = family_of(responses.coding, (reduced or free).layout.correlated)
+    constraints = spec.rotation if spec.rotation and layout.factors > 1 else formulas if formulas.constraints else None
+    return ParameterTable(
+        *(free, values, rows, cells[0], variables, blocks, family, answered, available, unit, origin),
+        *(spec.preset.is_lavaan and not spec.rotation, formulas, constraints, reduced),
+    )
 
 
-def _layout(template: Rows, variables: Variables, family: Family) -> Layout:
+def _variables(responses: Responses, spec: Spec, family: Family) -> Variables:
+    roles, items, syntax = responses.persons.roles, responses.coding.items, spec.syntax
+    variables = Variables(
+        items,
+        syntax.factors if syntax else ("theta",),
+        tuple(name for _, name in roles.covariates.terms),
+        tuple(name for _, name in roles.class_covariates.terms),
+        tuple(extra.name for extra in family.extras),
+        tuple(place for place, item in enumerate(items) if item in syntax.carried) if syntax else (),
+    )
+    if syntax:
+        require_items(syntax, variables)
+    return variables
+
+
+def _reduced(stated: CellMap, rows: Rows, variables: Variables, family: Family) -> Reduced | None:
+    if not needs_reduction(stated):
+        return None
+    if family.extras:
+        raise ModelError(
+            'With boundary="inflated" no item can predict or covary with a factor, no variance can be fixed to zero '
+            'and paths cannot form a loop. Use boundary="censored".'
+        )
+    for block, number in zip(
+        *(each[(rows.lhs == rows.rhs) & ~rows.acts] for each in (rows.block, rows.lhs)), strict=True
+    ):
+        covaries = (
+            rows.is_covariance & rows.acts & (rows.block == block) & ((rows.lhs == number) | (rows.rhs == number))
+        )
+        if others := [variables.numbered[other].name for other in (rows.lhs + rows.rhs - number)[covaries]]:
+            name = variables.numbered[number].name
+            raise ModelError(
+                f"The variance of {shown(name)} is fixed to zero, so it cannot covary with {listed(others)}. Add the "
+                f"line '{name} ~~ {' + '.join(f'0*{other}' for other in others)}', or free the variance."
+            )
+    reduced = Reduced.of(stated, len(variables.factors), family.has_variance)
+    _require_few(0, len(reduced.layout.correlated))
+    return reduced
+
+
+def _require_few(factors: int, correlated: int) -> None:
+    if factors > MOST_FACTORS or correlated > MOST_CORRELATED:
+        raise ModelError(
+            f"At most {MOST_FACTORS} factors, and {MOST_CORRELATED} observed variables that predict or have correlated "
+            "residuals, are supported. Fit the model in parts."
+        )
+
+
+def layout_of(template: Rows, variables: Variables, family: Family) -> Layout:
+    """The least that has a cell for each of these rows."""
     count, of_items = len(variables.items), template.target < len(variables.items)
     pairs = of_items & template.is_covariance & (template.lhs != template.rhs)
     correlated = sorted({*template.lhs[pairs].tolist(), *template.rhs[pairs].tolist()})
-    if len(variables.factors) > MOST_FACTORS or len(correlated) > MOST_CORRELATED:
-        raise ModelError(
-            f"At most {MOST_FACTORS} factors, and {MOST_CORRELATED} items with correlated residuals, "
-            "are supported. Fit the model in parts."
-        )
+    _require_few(len(variables.factors), max(len(correlated), len(variables.carried)))
     return Layout(
         items=count,
-        factors=len(variables.factors),
+        factors=variables.one - count,
         covariates=len(variables.covariates),
         direct=bool((of_items & (template.source > variables.one) & (template.source < variables.membership)).any()),
         extras=family.extras,
         correlated=tuple(correlated),
-        class_terms=int(np.count_nonzero(template.lhs == variables.membership)),
+        class_terms=int(np.count_nonzero((template.lhs == variables.membership) & (template.block == 0))),
     )
 
 

@@ -20,7 +20,7 @@ from contirt.model.listing import Row, Variable, block_rows, idle_rows, variable
 from contirt.model.rows import FIXED
 from contirt.model.semopy_access import semopy_session
 from contirt.model.table import ParameterTable
-from contirt.output.recipes import escaped, number, python_recipe, r_recipe, safe_names
+from contirt.output.recipes import escaped, is_plain, number, python_recipe, r_recipe, safe_names
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.scores import class_table
 
@@ -33,6 +33,7 @@ def to_semopy(solution: Solution, block: Hashable | None = None) -> Any:
     Its `original_names` maps each variable's name in semopy to the user's.
     """
     _require_linear(solution, "to_semopy()")
+    _require_plain(solution, "to_semopy()")
     scoring = ScoringModel.of(solution)
     position = scoring.block_position(block, required=True)
     moments, names = _block_moments(solution, scoring, position), safe_names(solution)
@@ -57,8 +58,11 @@ def to_semopy(solution: Solution, block: Hashable | None = None) -> Any:
     return model
 
 
-def syntax(solution: Solution, dialect: str = "semopy") -> str:
+def syntax(solution: Solution, dialect: str | None = None) -> str:
     """The fitted model as text, after comments whose indented lines are the code that fits it."""
+    if solution.spec.rotation and solution.table.constraints:
+        raise ModelError("A rotation cannot be written as a model's text. Hand on sem_params(), or use lavaan::efa.")
+    dialect = ("lavaan" if solution.is_structural else "semopy") if dialect is None else dialect
     require_choice("dialect", dialect, ("semopy", "lavaan"))
     _require_linear(solution, "syntax()")
     if solution.table.is_mixture:
@@ -66,8 +70,11 @@ def syntax(solution: Solution, dialect: str = "semopy") -> str:
     names, table = safe_names(solution), solution.table
     if dialect == "lavaan":
         notes, code = [], r_recipe(solution, names)
-        body = [line for block in range(len(table.blocks)) for line in _lavaan_lines(solution, block, names)]
+        labels = _safe_labels(solution, names)
+        body = [line for block in range(len(table.blocks)) for line in _lavaan_lines(solution, block, names, labels)]
+        body += _formula_lines(solution, labels)
     else:
+        _require_plain(solution, 'syntax("semopy")')
         if len(table.blocks) > 1:
             raise ModelError('semopy cannot fit groups jointly. Use syntax("lavaan"), or to_semopy(block) for one.')
         notes, code = ["semopy leaves out the intercepts."], python_recipe(solution, names, _STARTS)
@@ -79,10 +86,15 @@ def syntax(solution: Solution, dialect: str = "semopy") -> str:
         body = [text, f"# {_STARTS}: the estimates. Without them semopy never returns."]
         body += [f"START({_rounded(value)}) {label}" for label, value in estimates.items()]
     given = "the mean and cov of the logits (ddof=0)" if solution.responses.moments else "a row per person in data"
-    comments = [
+    origin = [
         "A Continuous Response Model fitted by contirt, as a factor model of z = ln((x - low) / (high - x)).",
         "For each item, alpha = loading, a = loading / sqrt(residual variance) and b = -intercept / loading.",
         *(["These are on the scale of sem_params(), which item_params() standardises."] if solution.has_paths else []),
+    ]
+    if solution.is_structural:
+        origin = ["A structural model fitted by contirt. A variable that has bounds is z = ln((x - low) / (high - x))."]
+    comments = [
+        *origin,
         *notes,
         *(f"{name} stands for {escaped(variable.name)}" for variable, name in names.items() if name != variable.name),
         f"Save this text as model.txt. With {given}, run in {'R' if dialect == 'lavaan' else 'Python'}:",
@@ -95,6 +107,14 @@ def _require_linear(solution: Solution, what: str) -> None:
     if not solution.responses.is_linear:
         raise ModelError(
             f"{what} needs a linear model, and {why_not_linear(solution.responses.coding)}, or hand on sem_params()."
+        )
+
+
+def _require_plain(solution: Solution, what: str) -> None:
+    if solution.table.reduced or solution.table.constraints:
+        raise ModelError(
+            f"{what} takes no model with constraints, loops, variances of zero or observed mediators. "
+            'Use syntax("lavaan").'
         )
 
 
@@ -116,8 +136,10 @@ def _block_moments(solution: Solution, scoring: ScoringModel, block: int) -> Sat
 
 
 def _require_measured(table: ParameterTable, block: int, rows: list[Row]) -> None:
-    measured = {row.lhs for row in rows if row.op == "=~"}
-    if lacking := [factor.name for factor in variables(table)[0] if factor not in measured]:
+    measured, marked = {row.lhs for row in rows if row.op == "=~"}, table.measures.sum((0, 1))
+    if lacking := [
+        each.name for each, has in zip(variables(table)[0], marked, strict=True) if has and each not in measured
+    ]:
         raise ModelError(
             f"Group {shown(table.blocks[block])} answered no item of {listed(lacking)}, so the factor cannot be "
             "written for it. Hand on sem_params()."
@@ -144,30 +166,62 @@ def _rounded(value: float) -> str:
     return number(float(f"{value:.4g}"))
 
 
-def _lavaan_lines(solution: Solution, block: int, names: dict[Variable, str]) -> list[str]:
+def _safe_labels(solution: Solution, names: dict[Variable, str]) -> dict[str, str]:
+    """The name in lavaan's text of each label and defined parameter."""
+    formulas, taken = solution.table.formulas, set(names.values())
+    return {
+        name: name if is_plain(name) and name not in taken else f"label.{place}"
+        for place, name in enumerate((*formulas.places, *formulas.definitions), 1)
+    }
+
+
+def _formula_lines(solution: Solution, labels: dict[str, str]) -> list[str]:
+    """Labels that are one parameter share the first of their names in its rows, so the others are defined by it."""
+    formulas, used = solution.table.formulas, _row_labels(solution, labels)
+    spelt = {name: used[place] for name, place in formulas.places.items()}
+    lines = [f"{labels[name]} := {spelt[name]}" for name in formulas.labels if spelt[name] != labels[name]]
+    lines += [f"{labels[name]} := {formulas.definitions[name].text(labels | spelt)}" for name in formulas.order]
+    return lines + [
+        f"{each.expression.text(labels | spelt)} {'==' if each.is_equality else '>'} 0" for each in formulas.constraints
+    ]
+
+
+def _row_labels(solution: Solution, labels: dict[str, str]) -> dict[tuple[int, int], str]:
+    """By block and cell."""
+    free, found = solution.table.free.cells, dict[tuple[int, int], str]()
+    for name, place in solution.table.formulas.places.items():
+        for block, cell in [place] if free[place] == FIXED else np.argwhere(free == free[place]).tolist():
+            found.setdefault((block, cell), labels[name])
+    return found
+
+
+def _lavaan_lines(solution: Solution, block: int, names: dict[Variable, str], labels: dict[str, str]) -> list[str]:
     """A line per parameter, which leaves nothing to the defaults of lavaan(), cfa() or sem()."""
-    table, cell = solution.table, solution.table.layout.numbered()
-    factors = variables(table)[0]
-    rows = [*block_rows(table, block), *idle_rows(table, block)]
+    table, cell, named = solution.table, solution.table.layout.numbered(), _row_labels(solution, labels)
+    factors, listed_rows = table.variables.numbered[table.layout.items :], block_rows(table, block)
+    rows = [*listed_rows, *idle_rows(table, block)]
     _require_measured(table, block, rows)
     rows += [
         Row(factors[k], "~~", factors[m], cell.disturbance[k, m])
         for k, m in np.argwhere(np.triu(~table.acts.disturbance[block], 1))
+        if (block, cell.disturbance[k, m]) not in named
     ]
     lines, introduced = [], set()
     uses = Counter(table.free.cells[block, row.cell] for row in rows)
     if len(table.blocks) > 1:
         lines += [*[""] * (block > 0), f"# {escaped(table.blocks[block])}", f"group: {block + 1}"]
+    lines += [f"{names[each]} =~ 0" for each in variables(table)[0] if (each, "=~") not in {row[:2] for row in rows}]
     for row in rows:
         position, value = table.free.cells[block, row.cell], solution.parameters.cells[block, row.cell]
         modifiers = [number(value)]
         if position != FIXED:
             first_loading = row.op == "=~" and row.lhs not in introduced
             modifiers = ["NA"] * first_loading + [f"start({_rounded(value)})"]
-            if uses[position] > 1 or not table.own.cells[block, row.cell]:
+            if (block, row.cell) not in named and (uses[position] > 1 or not table.own.cells[block, row.cell]):
                 modifiers.append(f"eq.{position + 1}")
             if solution.at_floor[position]:
                 modifiers.append(f"lower({number(value)})")
+        modifiers += [named[block, row.cell]] if (block, row.cell) in named else []
         introduced.add(row.lhs)
         op, rhs = ("~", "1") if row.rhs is None else (row.op, names[row.rhs])
         lines.append(f"{names[row.lhs]} {op} {' + '.join(f'{modifier}*{rhs}' for modifier in modifiers)}")

@@ -16,6 +16,7 @@ from contirt.diagnostics.fit_measures import FitMeasures
 from contirt.errors import listed, shown
 from contirt.inference.solution import Solution
 from contirt.output.notes import model_title, stated_pvalue, step_notes
+from contirt.output.sem_table import sem_table
 
 LEVEL = 0.05
 PERSON_LEVEL = 0.01
@@ -38,10 +39,13 @@ def flagged(table: pd.DataFrame) -> pd.DataFrame:
 
 def findings(solution: Solution, measures: FitMeasures, checks: Checks) -> Iterator[tuple[str, str]]:
     """Each topic, with what was found."""
-    size = f"{solution.responses.nobs:,} persons and {len(solution.table.items):,} items"
+    kind = "variables" if solution.is_structural else "items"
+    size = f"{solution.responses.nobs:,} persons and {len(solution.table.items):,} {kind}"
     ending = "converged" if solution.converged else "did NOT converge, so nothing below can be relied on"
     yield "Data", f"The model was fitted to {size}. The estimation {ending}."
     yield "Overall fit", _overall(measures)
+    if solution.is_structural:
+        yield from _effects(solution)
     if solution.table.is_mixture:
         shares = ", ".join(f"{share:.0%}" for share in solution.proportions())
         entropy = Classification.of(solution, "").entropy
@@ -55,7 +59,26 @@ def findings(solution: Solution, measures: FitMeasures, checks: Checks) -> Itera
         ("Pairs of items", checks.pairs, _pairs),
         ("Persons", checks.persons, _persons),
     ):
-        yield topic, f"Not checked: {table}" if isinstance(table, str) else describe(table)
+        if solution.table.factors:
+            yield topic, f"Not checked: {table}" if isinstance(table, str) else describe(table)
+
+
+def _effects(solution: Solution) -> Iterator[tuple[str, str]]:
+    rows, several = sem_table(solution, standardized=True).dropna(subset="pvalue"), len(solution.table.blocks) > 1
+    if len(tested := rows[rows["op"] == "~"]):
+        clear = tested[tested["pvalue"] < LEVEL].sort_values("std_all", key=abs, ascending=False)
+        largest = [
+            f"{shown(row.rhs)} on {shown(row.lhs)}{f' in {shown(row.block)}' * several} ({row.std_all:.2f})"
+            for row in clear[:5].itertuples()
+        ]
+        text = f"Of the {len(tested):,} regressions, {len(clear):,} differ from zero at the {LEVEL:.0%} level."
+        yield "Effects", text + f" The largest in standard deviations: {'; '.join(largest)}." * bool(largest)
+    defined = [
+        f"{row.lhs} is {row.est:.3g} (95% interval {row.lower:.3g} to {row.upper:.3g})."
+        for row in rows[rows["op"] == ":="].itertuples()
+    ]
+    if defined:
+        yield "Defined quantities", " ".join(defined)
 
 
 def _overall(measures: FitMeasures) -> str:
@@ -165,7 +188,8 @@ def _model_methods(solution: Solution) -> Iterator[str]:
     if spec.classes:
         yield f"The search used {len(solution.starts)} starts."
     if len(solution.table.blocks) > 1:
-        yield f"Shared parameters: {', '.join(spec.equal) or 'none'}."
+        exceptions = f", except {listed(spec.partial, 100)}" * bool(spec.partial)
+        yield f"Shared parameters: {', '.join(spec.equal) or 'none'}{exceptions}."
     for label, option in (("Freed", spec.free), ("Direct effects of covariates", spec.direct)):
         if option:
             yield f"{label}: {'; '.join(f'{listed(names, 100)} for {shown(item)}' for item, names in option.items())}."
@@ -188,6 +212,7 @@ def choices(solution: Solution) -> Iterator[tuple[str, pd.DataFrame]]:
     spec, coding = solution.spec, solution.responses.coding
     numbers = {"low": coding.low, "high": coding.high, "step": coding.step, "margin": coding.margin}
     columns = {name: ["" if np.isnan(v) else f"{v:.10g}" for v in values] for name, values in numbers.items()}
+    columns = {name: np.where(coding.unbounded, "", values).tolist() for name, values in columns.items()}
     columns["reversed"] = ["yes" if flag else "no" for flag in coding.reverse]
     columns["missing codes"] = [listed(codes, 100) for codes in coding.missing_codes]
     yield "How each item was coded", pd.DataFrame(columns, coding.index)

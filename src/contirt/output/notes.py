@@ -16,6 +16,7 @@ from contirt.estimation.verdict import cautions
 from contirt.inference.likelihood_ratio import likelihood_ratio
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
+from contirt.model.spec import GROUP_EQUAL
 
 
 def model_title(solution: Solution) -> str:
@@ -46,13 +47,23 @@ def _percent(share: float) -> str:
 def _item_notes(quantities: Quantities) -> Iterator[str]:
     solution, coding = quantities.solution, quantities.solution.responses.coding
     against = ((solution.parameters.loadings < 0) & quantities.items.loads).any((0, 2))
-    if against.any():
+    if (against := against & ~coding.unbounded & (not solution.spec.rotation)).any():
         yield f"These items run against theta, so their a and alpha are negative: {listed(coding.index[against], 30)}."
     if coding.reverse.any():
         yield f"Reversed before fitting: {listed(coding.index[coding.reverse], 30)}."
     if solution.spec.fixed:
         yield f"Fixed parameters, of {listed(solution.spec.fixed)}, set the scale of theta."
-    if solution.has_paths:
+    if solution.spec.rotation and len(solution.table.factors) > 1:
+        yield f"The factors are rotated by {solution.spec.rotation.name}, and the errors allow for that."
+    if coding.unbounded.any() and not coding.unbounded.all():
+        yield f"These have no bounds, and are used as they are: {listed(coding.index[coding.unbounded], 30)}."
+    if solution.is_structural and coding.bounded.any():
+        yield "Estimates for bounded variables are in logits."
+    if (
+        solution.has_paths
+        and not coding.unbounded.all()
+        and (solution.table.unit[:, : len(solution.table.factors)] >= 0).any()
+    ):
         yield "Item parameters and scores are on the scale of theta's total variance; regressions are on lavaan's."
 
 
@@ -93,7 +104,7 @@ def step_notes(solution: Solution) -> Iterator[str]:
     """What was made of the scale's resolution, and of items whose curves are not the usual ones."""
     responses, coding, family = solution.responses, solution.responses.coding, solution.table.family
     if coding.rounding:
-        step = _steps(responses, (responses.item_counts > 0) & family.has_variance)
+        step = _steps(responses, (responses.item_counts > 0) & coding.bounded)
         yield f"Responses are rounded ({step}), so each stands for half a step to either side."
     coarser = coding.coarser()
     for step in np.unique(coding.step[coarser]):
@@ -113,11 +124,15 @@ def _block_notes(solution: Solution) -> Iterator[str]:
     kind = "classes" if spec.classes else "groups"
     freed = f", except as free= lists for {listed(spec.free)}" if spec.free else ""
     shared = ", ".join(spec.equal) or "nothing"
+    if spec.preset.is_lavaan:
+        shared = ", ".join(name for name, own in GROUP_EQUAL.items() if own in spec.equal) or "only what labels tie"
+        freed = f", except {listed(spec.partial)}" if spec.partial else ""
     yield f"Shared by the {kind}: {shared}{freed}. The reference is {shown(table.blocks[0])}."
-    if table.one_scale:
+    if not table.one_scale:
+        linking = "loadings and intercepts" if spec.preset.is_lavaan else "alpha and b"
+        yield f"No shared {linking} link the {kind}, so their means and scores cannot be compared."
+    elif not spec.preset.is_lavaan:
         yield "std_diff is the difference from the reference's mean, over the pooled standard deviation of the two."
-    else:
-        yield f"No shared alpha and b link the {kind}, so their means and scores cannot be compared."
     if solution.starts:
         statuses = [start.status for start in solution.starts]
         reached, lower, short = map(statuses.count, ("best", "local", "short"))
@@ -140,7 +155,8 @@ def _configural_note(solution: Solution) -> str:
         return "The sharing cannot be tested against the configural model."
     verdict = "The data does not reject the sharing."
     if test.pvalue < 0.05:
-        verdict = "The data rejects the sharing, so do not read group differences off this model before ct.dif(fit)."
+        search = "fit.score_test()" if solution.spec.preset.is_lavaan else "ct.dif(fit)"
+        verdict = f"The data rejects the sharing, so do not read group differences off this model before {search}."
     pvalue = stated_pvalue(test.pvalue)
     scaled = "scaled " if solution.spec.se == "robust" else ""
     difference = f"{scaled}chi2 difference = {test.statistic:.2f} on {test.df} df"

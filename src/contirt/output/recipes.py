@@ -21,6 +21,11 @@ _UNSAFE = re.compile(r"[^\w .,:()\[\]/+\-?&=<>]")
 _ROLES = ("group", "weights", "cluster")
 
 
+def is_plain(name: object) -> bool:
+    """Whether semopy, lavaan and R all read it as a name."""
+    return isinstance(name, str) and bool(_PLAIN.fullmatch(name)) and not _RESERVED.fullmatch(name)
+
+
 def safe_names(solution: Solution) -> dict[Variable, str]:
     """The user's name of each variable, or a generated one where semopy, lavaan or R would misread it."""
     factors, items, covariates = variables(solution.table)
@@ -30,9 +35,9 @@ def safe_names(solution: Solution) -> dict[Variable, str]:
     taken: set[str] = set()
     for variable in (*items, *covariates, *factors, *columns):
         name = variable.name
-        if isinstance(name, str) and _PLAIN.fullmatch(name) and not _RESERVED.fullmatch(name) and name not in taken:
+        if is_plain(name) and name not in taken:
             names[variable] = str(name)
-            taken.add(name)
+            taken.add(str(name))
     for family in (items, covariates, factors, columns):
         for place, variable in enumerate(family, 1):
             if variable not in names:
@@ -63,6 +68,7 @@ class _Language:
     vector: str
     column: str
     assign: str
+    becomes: str
     numeric: str
     position: str
     dummy: str
@@ -89,6 +95,7 @@ _R = _Language(
     vector="c({})",
     column="data[[{}]]",
     assign="z${} <- {}",
+    becomes="<-",
     numeric="as.numeric({})",
     position="match({}, {})",
     dummy="as.numeric({} == {})",
@@ -99,6 +106,7 @@ _PYTHON = _Language(
     vector="[{}]",
     column="data[{}]",
     assign='z["{}"] = {}',
+    becomes="=",
     numeric="{}.astype(float)",
     position="match({}, {})",
     dummy='{}.map(lambda k: float(k == {}), na_action="ignore")',
@@ -110,13 +118,19 @@ def _columns(solution: Solution, names: dict[Variable, str], language: _Language
     coding, roles = solution.responses.coding, solution.responses.persons.roles
     _, items, covariates = variables(solution.table)
     made: list[tuple[Variable, str]] = []
+    products = solution.spec.syntax.products if solution.spec.syntax else {}
+    lines = [
+        f"{language.read(name)} {language.becomes} {' * '.join(map(language.read, parts))}"
+        for name, parts in products.items()
+    ]
     for place, item in enumerate(items):
         arguments = [number(values[place]) for values in (coding.low, coding.high, coding.margin)]
+        if coding.unbounded[place]:
+            arguments = []
         if codes := coding.missing_codes[place]:
             arguments.append(language.values(codes))
-        made.append(
-            (item, f"{'-' * int(coding.reverse[place])}logit({language.read(item.name)}, {', '.join(arguments)})")
-        )
+        call = f"{'plain' if coding.unbounded[place] else 'logit'}({', '.join([language.read(item.name), *arguments])})"
+        made.append((item, "-" * int(coding.reverse[place]) + call))
     terms = []
     for column, levels in zip(roles.covariates.columns, roles.covariates.levels, strict=True):
         if levels is None:
@@ -130,7 +144,11 @@ def _columns(solution: Solution, names: dict[Variable, str], language: _Language
             made.append((variable, language.position.format(language.read(roles.group), language.values(roles.groups))))
         elif variable.kind in _ROLES:
             made.append((variable, language.read(variable.name)))
-    return [language.assign.format(names[variable], code) for variable, code in made]
+    return lines + [language.assign.format(names[variable], code) for variable, code in made]
+
+
+def _has_plain(solution: Solution) -> bool:
+    return bool(solution.responses.coding.unbounded.any())
 
 
 def _of_kinds(names: dict[Variable, str], *kinds: str) -> tuple[str, ...]:
@@ -165,6 +183,7 @@ def r_recipe(solution: Solution, names: dict[Variable, str]) -> list[str]:
         "  x <- as.numeric(replace(x, x %in% missing, NA))",
         "  qlogis((pmin(pmax(x, low + margin), high - margin) - low) / (high - low))",
         "}",
+        *["plain <- function(x, missing = NULL) as.numeric(replace(x, x %in% missing, NA))"] * _has_plain(solution),
         "z <- data.frame(row.names = seq_len(nrow(data)))",
         *_columns(solution, names, _R),
         f"z <- z[which({' & '.join(kept)}), ]",
@@ -186,6 +205,7 @@ def python_recipe(solution: Solution, names: dict[Variable, str], starts_heading
             "def logit(x, low, high, margin, missing=()):",
             "    x = x.astype(object).mask(x.isin(missing) | x.isna()).astype(float).clip(low + margin, high - margin)",
             "    return np.log((x - low) / (high - x))",
+            *["def plain(x, missing=()): return x.mask(x.isin(missing)).astype(float)"] * _has_plain(solution),
             "def match(x, levels):",
             "    return x.astype(object).map({level: k for k, level in enumerate(levels, 1)})",
             "data = data.rename(columns=str)",

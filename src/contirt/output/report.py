@@ -29,9 +29,10 @@ from contirt.output.findings import Checks
 from contirt.output.plots import FitPlots, misfit
 from contirt.output.plots.canvas import MOST_NAMES, SIZE, size_for_rows
 from contirt.output.plots.path import diagram_size
+from contirt.output.plots.structure import Structure
 from contirt.output.summary import Summary, cells_of
 from contirt.parallel import SETTINGS_LOCK
-from contirt.scoring.model import ScoringModel
+from contirt.scoring.model import ScoringModel, require_factors
 
 _MOST_ROWS = 15  # of pairs and of persons
 _MOST_FACTORS = 6
@@ -57,12 +58,8 @@ def write_report(
 
 def _page(solution: Solution, summary: Summary, measures: FitMeasures, persons: bool) -> str:
     model = ScoringModel.of(solution)
-    checks = Checks(
-        _or_reason(lambda: reliability.reliability(solution)),
-        _or_reason(lambda: item_fit.item_fit(solution)),
-        _or_reason(lambda: dependence.local_dependence(solution)),
-        _or_reason(lambda: _person_fit(model, solution)),
-    )
+    diagnostics = reliability.reliability, item_fit.item_fit, dependence.local_dependence, partial(_person_fit, model)
+    checks = Checks(*(_or_reason(each, solution) for each in diagnostics))
     warned = len(cautions(solution))  # the summary's notes start with these
     tables = summary.tables | dict(_check_tables(checks, persons))
     environment = Environment(
@@ -80,9 +77,10 @@ def _page(solution: Solution, summary: Summary, measures: FitMeasures, persons: 
     )
 
 
-def _or_reason(diagnostic: Callable[[], Any]) -> Any:
+def _or_reason(diagnostic: Callable[[Solution], Any], solution: Solution) -> Any:
     try:
-        return diagnostic()
+        require_factors(solution.table.factors, "This check")
+        return diagnostic(solution)
     except ModelError as refusal:
         return str(refusal)
 
@@ -131,7 +129,13 @@ def _plan(
 ) -> Iterator[tuple[Callable[[Axes], Axes], tuple[float, float], str]]:
     """Each plot, with its size and caption. None draws a person's single responses."""
     plots, has_persons, index = FitPlots(solution), not solution.responses.moments, model.coding.index
-    loads = (model.marginal.loadings[0] != 0) & model.available[0, :, None]
+    if solution.is_structural:
+        for block in range(min(len(model.blocks), _MOST_BLOCKS)):
+            structure = Structure.of(solution, block)
+            yield structure.draw, structure.size, "Ovals are factors. Arcs are correlations, and dashes are negative."
+    loads = model.measures[0] & ~model.coding.unbounded[:, None]
+    if not loads.any():
+        return
     measured = np.flatnonzero(loads.any(0))[:_MOST_FACTORS]
     for position in measured:
         factor = model.factors[position]
@@ -167,4 +171,9 @@ def _plan(
             "Red pairs correlate more positively than the model implies, and blue pairs more negatively. "
             f"Pairs that fewer than {misfit.FEWEST_PER_PAIR} persons answered are grey.",
         )
-    yield plots.path, diagram_size(model, len(index)), "Loadings α and any residual variances ψ, on the logit scale."
+    if not solution.is_structural:
+        yield (
+            plots.path,
+            diagram_size(model, len(index)),
+            "Loadings α and any residual variances ψ, on the logit scale.",
+        )

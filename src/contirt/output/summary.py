@@ -18,7 +18,7 @@ from contirt.diagnostics.saturated import MOST_INCOMPLETE_ITEMS, MOST_SCALED_ITE
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
 from contirt.output.notes import model_title, notes
-from contirt.output.tables import sem_table
+from contirt.output.sem_table import r_squared, sem_table
 from contirt.scoring.model import ScoringModel
 
 _QUICK_SATURATED = 3e10  # persons × items⁴ with missing responses, which takes a few seconds
@@ -100,9 +100,13 @@ def summarise(quantities: Quantities, measures: Callable[[], FitMeasures], measu
             )
     else:
         extra.append("chi2 and the indices built on it take a while on this much data: call fit_measures().")
-    values, errors = quantities.item_estimates
-    tables["Item parameters"] = _paired(quantities.items.frame(values, se=errors))
-    tables |= _latent_tables(quantities)
+    if solution.is_structural:
+        tables |= _structural_tables(solution)
+    if (solution.table.measures.any((0, 2)) & ~responses.coding.unbounded).any():
+        values, errors = quantities.item_estimates
+        tables["Item parameters"] = _paired(quantities.items.frame(values, se=errors))
+    if not solution.spec.preset.is_lavaan:
+        tables |= _latent_tables(quantities)
     if responses.bound_counts.any():
         shares = bound_shares(solution, ScoringModel.of(solution))
         tables["Share of responses on the bounds"] = shares[shares[["low_observed", "high_observed"]].any(axis=1)]
@@ -133,12 +137,12 @@ def _facts(solution: Solution) -> pd.DataFrame:
     treatment = {"Boundary": coding.boundary, "Rounding": "modelled" if coding.rounding else "not modelled"}
     facts = {
         "Persons": f"{responses.nobs:,}" + (f", weighted by {roles.weights}" if roles.weights is not None else ""),
-        "Items": f"{len(coding.items):,}",
+        "Variables" if solution.is_structural else "Items": f"{len(coding.items):,}",
         "Engine": solution.engine,
         "Converged": "yes" if solution.converged else "NO",
         "Standard errors": errors,
-        **(treatment if solution.table.family.has_variance.any() else {}),
-        "Free parameters": f"{solution.table.size:,}",
+        **(treatment if coding.bounded.any() else {}),
+        "Free parameters": f"{solution.table.npar:,}",
         **{
             label: f"{criteria[name]:.2f}"
             for label, name in (("Log-likelihood", "logl"), ("AIC", "aic"), ("BIC", "bic"))
@@ -159,6 +163,27 @@ def _fit_table(measures: FitMeasures, has_plain: bool) -> pd.DataFrame:
     return pd.DataFrame(rows, [*names[:6], "90% from", "to", "srmr"], dtype=float).T
 
 
+def _structural_tables(solution: Solution) -> Iterator[tuple[str, pd.DataFrame]]:
+    """lavaan's sections, with the standardised estimates."""
+    rows = sem_table(solution, standardized=True)
+    labels = ["lhs", "op", "rhs", *["block"] * (len(solution.table.blocks) > 1), *["label"] * rows["label"].any()]
+    is_variance, is_void = rows["lhs"] == rows["rhs"], (rows["est"] == 0) & (rows["se"] == 0)
+    for title, chosen in (
+        ("Latent variables", rows["op"] == "=~"),
+        ("Regressions", rows["op"] == "~"),
+        ("Covariances", (rows["op"] == "~~") & ~is_variance & ~is_void),
+        ("Intercepts", (rows["op"] == "~1") & ~is_void),
+        ("Variances", (rows["op"] == "~~") & is_variance),
+        ("Defined parameters", rows["op"] == ":="),
+    ):
+        if chosen.any():
+            shown = [name for name in labels if title != "Defined parameters" or name not in ("block", "label")]
+            table = rows.loc[chosen, [*shown, "est", "se", "z", "pvalue", "lower", "upper", "std_all"]]
+            yield title, table.reset_index(drop=True)
+    if len(explained := r_squared(solution)):
+        yield "R-squared", explained.to_frame()
+
+
 def _latent_tables(quantities: Quantities) -> Iterator[tuple[str, pd.DataFrame]]:
     solution, table = quantities.solution, quantities.solution.table
     values, errors = quantities.latent_estimates
@@ -174,9 +199,9 @@ def _latent_tables(quantities: Quantities) -> Iterator[tuple[str, pd.DataFrame]]
             "Distribution of theta",
             latent.drop(columns=["proportion", "proportion_se"], errors="ignore").reset_index(drop=True),
         )
-    if solution.spec.syntax or table.covariates or table.class_covariates:
-        rows = sem_table(solution)
-        between = rows["op"].isin(["~", "~~"]) | ((rows["op"] == "=~") & rows["rhs"].isin(table.factors))
+    if (solution.spec.syntax or table.covariates or table.class_covariates) and not solution.is_structural:
+        rows = sem_table(solution).drop(columns=["label", "lower", "upper"])
+        between = rows["op"].isin(["~", "~~", ":="]) | ((rows["op"] == "=~") & rows["rhs"].isin(table.factors))
         if (shown := rows[between & (rows["lhs"] != rows["rhs"])]).size:
             yield (
                 "Regressions and covariances",

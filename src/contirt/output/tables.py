@@ -1,4 +1,4 @@
-"""A solution's parameters as lavaan and statsmodels lay them out."""
+"""A solution's parameters as statsmodels lays them out."""
 
 from __future__ import annotations
 
@@ -15,48 +15,7 @@ from contirt.errors import ContirtWarning, ModelError, listed, warn
 from contirt.inference.few_clusters import Reference
 from contirt.inference.quantities import Quantities, label_of
 from contirt.inference.solution import Solution
-from contirt.model.listing import Row, block_rows
-
-
-def _all_rows(solution: Solution) -> list[tuple[int, Row]]:
-    table = solution.table
-    return [(block, row) for block in range(len(table.blocks)) for row in block_rows(table, block)]
-
-
-def _chooser(positions: Array, size: int) -> Matrix:
-    """The Jacobian of these free parameters, or of nothing at -1."""
-    return sparse.csr_array(
-        (1.0 * (positions >= 0), np.maximum(positions, 0), np.arange(len(positions) + 1)), (len(positions), size)
-    )
-
-
-def sem_table(solution: Solution) -> pd.DataFrame:
-    """The table of `sem_params()`."""
-    table = solution.table
-    blocks, rows = zip(*_all_rows(solution), strict=True)
-    cells = list(blocks), [row.cell for row in rows]
-    est, positions = solution.parameters.cells[cells] + 0.0, table.free.cells[cells]
-    errors = np.where(solution.without_error, np.nan, np.sqrt(np.maximum(np.diag(solution.covariance), 0)))
-    se, first = np.append(errors, 0.0)[positions], table.layout.slices["extras"].start
-    for place in (place for place, row in enumerate(rows) if row.op == "|"):
-        extra, item = divmod(rows[place].cell - first, table.layout.items)
-        est[place] = solution.parameters.reported_extras()[blocks[place], extra, item]
-        both = np.array([positions[place], table.free.intercepts[blocks[place], item]])
-        slopes = np.array([1.0, table.layout.extras[extra].on_intercept]) * (both >= 0)
-        se[place] = np.sqrt(slopes @ solution.covariance[np.ix_(both, both)] @ slopes)
-    z = est / np.where(se > 0, se, np.nan)
-    return pd.DataFrame(
-        {
-            "lhs": [row.lhs.name for row in rows],
-            "op": [row.op for row in rows],
-            "rhs": ["" if row.rhs is None else row.rhs.name for row in rows],
-            "block": [table.blocks[block] for block in blocks],
-            "est": est,
-            "se": se,
-            "z": z,
-            "pvalue": solution.reference(_chooser(positions, table.size)).pvalue(z),
-        }
-    )
+from contirt.output.sem_table import SemRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +29,7 @@ class LabelledParameters:
     covariate_errors: Array  # see Quantities.covariate_errors
     solution: Solution
     kept: Array  # the places of the labels among the item values, the latent values and the paths, end to end
-    paths: Array  # the positions of those paths among the free parameters
+    paths: Array  # the places of those paths, labels and defined parameters among `SemRows`
 
     @classmethod
     def of(cls, quantities: Quantities) -> LabelledParameters:
@@ -84,43 +43,36 @@ class LabelledParameters:
             for b in blocks
             for f in factors
         ]
-        paths = [
-            (block, row, row.rhs)
-            for block, row in (
-                _all_rows(solution) if solution.spec.syntax or table.covariates or table.class_covariates else ()
-            )
-            if row.rhs and row.lhs != row.rhs and row.op != "|" and (row.op, row.rhs.kind) != ("=~", "item")
-            if table.free.cells[block, row.cell] >= 0
-        ]
-        positions = np.array([table.free.cells[block, row.cell] for block, row, _ in paths], dtype=int)
-        chooser = _chooser(positions, table.size)
-        named = [f"{row.lhs.name}{row.op}{rhs.name}{label_of(blocks[block])}" for block, row, rhs in paths]
+        has_more = solution.spec.syntax or table.covariates or table.class_covariates
+        rows = SemRows(solution) if has_more else None
+        named = rows.named() if rows else {}
+        chosen = np.array(list(named.values()), dtype=int)
+        others = rows.jacobian[chosen] if rows else sparse.csr_array((0, table.size))
+        more = (rows.values(solution.parameters)[chosen], rows.errors()[chosen]) if rows else np.empty((2, 0))
         labels = pd.Index([*quantities.items.labels(), *latent, *named])
         values, errors = (
-            np.concatenate([items.ravel(), others.ravel(), more])
-            for items, others, more in zip(
-                quantities.item_estimates,
-                quantities.latent_estimates,
-                (
-                    solution.x[positions],
-                    np.where(solution.without_error[positions], np.nan, quantities.standard_errors(chooser)),
-                ),
-                strict=True,
-            )
+            np.concatenate([part.ravel() for part in parts])
+            for parts in zip(quantities.item_estimates, quantities.latent_estimates, more, strict=True)
         )
-        kept = ~np.isnan(values) & ~labels.duplicated()
+        kept = np.isfinite(values) & ~labels.duplicated()
         first = quantities.item_estimates[0].size
         kept[first : first + len(latent)] &= errors[first : first + len(latent)] != 0
         if len(table.blocks) > 1 and not solution.table.is_mixture:
-            kept[first : first + 2 * table.unit.size] = True  # the reference's too, so that contrasts can name it
-        jacobian = sparse.vstack([quantities.item_jacobian, quantities.latent_jacobian, chooser], format="csr")
+            kept[first : first + 2 * len(latent) // 3] = True  # the reference's too, so that contrasts can name it
+        jacobian = sparse.vstack([quantities.item_jacobian, quantities.latent_jacobian, others], format="csr")
         places = np.flatnonzero(kept)
         sampled = [
             quantities.covariate_errors(quantities.item_values, first),
             quantities.covariate_errors(quantities.latent_values, len(latent)),
         ]
-        added = np.pad(np.vstack(sampled), ((0, len(paths)), (0, 0)))
-        return cls(labels[kept], values[kept], errors[kept], jacobian[places], added[kept], solution, places, positions)
+        added = np.pad(np.vstack(sampled), ((0, others.shape[0]), (0, 0)))
+        return cls(labels[kept], values[kept], errors[kept], jacobian[places], added[kept], solution, places, chosen)
+
+    def path_values(self, x: Array) -> Array:
+        """(..., paths), at other free parameters."""
+        if not len(self.paths):
+            return x[..., :0]
+        return SemRows(self.solution).values(self.solution.table.expand(x))[..., self.paths]
 
     def _covariance(self) -> Array:
         return self.jacobian @ (self.jacobian @ self.solution.covariance).T + gram(self.covariate_errors)

@@ -26,8 +26,9 @@ class Curves:
     def at_least(self, score: Array) -> Array:
         """P(X ≥ score)."""
         share = (score - self.coding.low) / (self.coding.high - self.coding.low)
-        chance = self.family.at_least(self.given, np.clip(share, 0, 1))
-        return np.where(share <= 0, 1.0, np.where(share <= 1, chance, np.where(share > 1, 0.0, np.nan)))
+        low, high = self.coding.ends
+        chance = self.family.at_least(self.given, np.where(self.coding.unbounded, share, np.clip(share, 0, 1)))
+        return np.where(score <= low, 1.0, np.where(score <= high, chance, np.where(score > high, 0.0, np.nan)))
 
     def expected(self) -> Array:
         """The mean raw score."""

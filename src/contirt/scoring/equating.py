@@ -44,9 +44,9 @@ def equated(model: ScoringModel, block: int, source: int, target: int, scores: A
     family, parameters, pair = model.families[block], model.marginal[block], [source, target]
     coding = family.coding
     loads = parameters.loadings[pair] != 0
-    if loads.any(0).sum() != 1 or not (loads.any(1) & (model.available[block] & family.has_variance)[pair]).all():
+    if loads.any(0).sum() != 1 or not (loads.any(1) & (model.available[block] & coding.bounded)[pair]).all():
         raise ModelError(
-            "Only continuous items that measure one and the same factor can be equated, "
+            "Only bounded continuous items that measure one and the same factor can be equated, "
             f"unlike {listed(coding.items[item] for item in pair)}."
         )
     own = coding.take(np.array([source]))

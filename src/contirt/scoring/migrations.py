@@ -20,7 +20,9 @@ def _from_1(document: Document) -> Document:
     ):
         raise ValueError("heaps name no item, or repeat one")
     items = [
-        item | {"origin": None, "heaped": [(place, side) in heaps for side in (0, 1)]}
+        item
+        | {"origin": None, "unbounded": False, "indicator": True}
+        | {"heaped": [(place, side) in heaps for side in (0, 1)]}
         for place, item in enumerate(document["items"])
     ]
     blocks = []

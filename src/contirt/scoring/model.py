@@ -38,6 +38,7 @@ class ScoringModel:
     proportions: Array
     available: Array  # (blocks, items): whether the block has the item's parameters
     one_scale: bool
+    indicators: Array  # which items measure a factor; the others are its outcomes or causes
     by_quadrature: bool = False  # whether several factors are scored so, and not by expectation propagation
 
     least_psi: Array | None = None  # (blocks, items): scores take no residual variance to be below this
@@ -47,16 +48,18 @@ class ScoringModel:
         """A solution's model, at its estimates or at another vector `x` of its free parameters."""
         table, responses = solution.table, solution.responses
         parameters = solution.parameters if x is None else table.expand(x)
+        reported = solution.reported(parameters)
         return cls(
             responses.coding,
             responses.persons.roles,
             table.blocks,
             table.factors,
-            solution.reported(parameters),
+            table.reduced.for_scores(reported, len(table.factors)) if table.reduced else reported,
             *solution.covariate_moments,
             solution.proportions(parameters),
             table.available,
             table.one_scale,
+            table.measures.sum((0, 2)) > 0,
             solution.problem.integration.nodes is not None,
             _least_psi(solution) if x is None else None,
         )
@@ -109,10 +112,14 @@ class ScoringModel:
         reach = (abs(marginal.coefs[:, :factors]) * extent[..., None]).sum(1) + abs(marginal.coefs[:, factors])
         return reach > 1e7 * np.sqrt(marginal.psi)
 
+    @cached_property
+    def measures(self) -> Array:
+        """(blocks, items, factors): which items are indicators of which factors."""
+        return (self.marginal.loadings != 0) & (self.available & self.indicators)[..., None]
+
     def item_table(self) -> pd.DataFrame:
         """The item parameters, without standard errors."""
-        loads = (self.marginal.loadings != 0) & self.available[..., None]
-        quantities = ItemQuantities(self.families[0], self.blocks, self.factors, loads)
+        quantities = ItemQuantities(self.families[0], self.blocks, self.factors, self.measures)
         return quantities.frame(quantities.values(self.marginal))
 
     def block_position(self, block: Hashable | None, *, required: bool = False) -> int:
@@ -124,6 +131,12 @@ class ScoringModel:
     def item_positions(self, items: list[Hashable], option: str) -> Array:
         """The positions of these items."""
         return np.array(locate(items, self.coding.items, option, "item"), dtype=int)
+
+
+def require_factors(factors: tuple[str, ...], what: str) -> None:
+    """Refuse `what` for a model that has only observed variables."""
+    if not factors:
+        raise ModelError(f"{what} needs a factor, and this model has only observed variables. See sem_params().")
 
 
 def _least_psi(solution: Solution) -> Array | None:

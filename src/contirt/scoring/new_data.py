@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array
-from contirt.data.columns import as_frame, lookalike, misreading, plain
+from contirt.data.columns import as_frame, lookalike, misreading, plain, with_products
 from contirt.data.grid import Grid, SparseGrid
 from contirt.data.persons import Covariates, Persons, Roles
 from contirt.data.responses import Responses
@@ -47,12 +47,19 @@ def read_new(model: ScoringModel, data: Any, *, covariates: bool = False, block:
         grid, frame = _recoded(model, data), _person_table(data)
     else:
         check_rows(frame := _as_table(model, data))
+        frame = with_products(frame, _products([*model.coding.items, *roles.covariates.columns], frame))
         grid = read_wide(frame, model.coding, _present(model, frame))
     if block is not None:
         frame = frame.copy(deep=False)
         frame[roles.group] = pd.Series([model.blocks[model.block_position(block)]] * len(frame), dtype=object).array
     _require_columns(frame, roles)
     return Responses(model.coding, grid, Persons.match(frame, grid.person_counts > 0, roles))
+
+
+def _products(names: list[Hashable], frame: pd.DataFrame) -> dict[str, list[str]]:
+    """Those of `names` that stand for a product, such as "x:z", which the table has only the parts of."""
+    lacking = [name for name in names if isinstance(name, str) and ":" in name and name not in frame.columns]
+    return {name: name.split(":") for name in lacking if {*name.split(":")} <= {*map(str, frame.columns)}}
 
 
 def _as_table(model: ScoringModel, data: Any) -> pd.DataFrame:

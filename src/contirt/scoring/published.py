@@ -71,7 +71,9 @@ def published_model(
     parameters.means[:], parameters.disturbance[:] = mean, var
     nothing = np.zeros((1, 0)), np.zeros((1, 0, 0))
     available = np.full((1, len(a)), True)
-    model = ScoringModel(coding, Roles(), (1,), ("theta",), parameters, *nothing, np.ones(1), available, True)
+    model = ScoringModel(
+        coding, Roles(), (1,), ("theta",), parameters, *nothing, np.ones(1), available, True, available[0]
+    )
     if (steep := np.flatnonzero(model.too_steep[0])).size:
         raise DataError(
             f"Item {shown(coding.items[steep[0]])} is too steep, or too far from theta, to be scored. "

@@ -25,7 +25,15 @@ from contirt.scoring.names import decode_name, encode_name
 FORMAT = "contirt calibration"
 VERSION = 2
 _LARGEST = 1e40
-_ITEM_FIELDS = {"low": float, "high": float, "step": float, "margin": float, "reverse": bool, "binary": bool}
+_ITEM_FIELDS = {
+    "low": float,
+    "high": float,
+    "step": float,
+    "margin": float,
+    "reverse": bool,
+    "binary": bool,
+    "unbounded": bool,
+}
 _BLOCK_FIELDS = ("proportions", "available", "covariate_mean", "covariate_cov")
 
 
@@ -50,6 +58,7 @@ def save_model(model: ScoringModel, path: str | os.PathLike[str]) -> None:
             {
                 "name": encode_name(item),
                 **{field: getattr(coding, field)[place].item() for field in _ITEM_FIELDS},
+                "indicator": bool(model.indicators[place]),
                 "origin": _with_gaps(coding.origin[place]),
                 "heaped": coding.heaped[:, place].tolist(),
                 "missing_codes": [encode_name(code) for code in coding.missing_codes[place]],
@@ -216,6 +225,7 @@ def _read(document: dict[str, Any]) -> ScoringModel:
         _numbers(blocks, "proportions"),
         _numbers(blocks, "available", (count,), bool),
         document["one_scale"],
+        _numbers(document["items"], "indicator", kind=bool),
         document["by_quadrature"],
         None if document["least_psi"] is None else _numbers([document], "least_psi", (len(blocks), count))[0],
     )

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from contirt.arrays import Array, Matrix, Seed, spans
+from contirt.arrays import Array, Matrix, Seed, diagonal, outer, spans
 from contirt.data.persons import Persons
 from contirt.diagnostics.classification import Classification
 from contirt.errors import ConvergenceWarning, DataError, ModelError, require_count, seeded, shown, warn
@@ -20,11 +21,11 @@ from contirt.estimation.multistart import is_collapsed, reordered
 from contirt.estimation.optimiser import climb
 from contirt.inference.quantities import Quantities, label_of
 from contirt.inference.solution import Solution
-from contirt.likelihood.batch import batch_from_products, cross_products
-from contirt.likelihood.objective import Objective
+from contirt.likelihood.batch import batch_from_products
 from contirt.model.parameters import Parameters
 from contirt.model.scale import oriented
 from contirt.model.spec import TOLERANCE
+from contirt.output.sem_table import SemRows
 from contirt.parallel import run_tasks
 from contirt.results import Fit
 from contirt.workflows.common import solution_of
@@ -47,6 +48,9 @@ class Bootstrap:
         `a_lower` and `a_upper`.
     latent
         The same for `latent_params()`.
+    sem_params
+        The rows of `sem_params()`, with `est`, `std_all` and the bootstrap's `se lower upper` of each, as in
+        `std_all_lower`.
     draws
         A row for each replicate that succeeded, and a column for each quantity, labelled as in `fit.params`.
     failures
@@ -57,12 +61,14 @@ class Bootstrap:
 
     table: pd.DataFrame
     latent: pd.DataFrame
+    sem_params: pd.DataFrame
     draws: pd.DataFrame
     failures: pd.Series
     replicates: int
     heywood: int
     level: float
     unit: str
+    is_structural: bool
 
     @property
     def failed(self) -> int:
@@ -77,7 +83,11 @@ class Bootstrap:
         ]
         if self.heywood:
             lines.append(f"  {self.heywood:,} had a zero variance. An infinite a counts in intervals but not in a_se.")
-        return "\n".join([*lines, repr(self.table.round(3))])
+        table = self.table
+        if self.is_structural:
+            rows = self.sem_params.iloc[:, :-3]
+            table = rows[between] if (between := rows["op"].isin(["~", ":="])).any() else rows
+        return "\n".join([*lines, repr(table.round(3))])
 
 
 def bootstrap(
@@ -121,8 +131,8 @@ def bootstrap(
     kept = {number: each for number, each in enumerate(outcomes, 1) if isinstance(each, _Replicate)}
     failures = _failures([each for each in outcomes if isinstance(each, str)], len(outcomes))
 
-    items = np.array([each.items for each in kept.values()])
-    latent = np.array([each.latent for each in kept.values()])
+    items, latent, rows = (np.array(part) for part in list(zip(*kept.values(), strict=True))[:3])
+    listing = SemRows(solution)
     return Bootstrap(
         quantities.items.frame(
             quantities.item_values(solution.parameters),
@@ -132,12 +142,14 @@ def bootstrap(
             quantities.latent_values(solution.parameters),
             **_summary(latent, _tails(solution, quantities.latent_jacobian, level)),
         ),
-        _draws(quantities, items, latent, pd.Index(list(kept), name="replicate")),
+        _sem_params(listing, rows, _tails(solution, listing.jacobian, level)),
+        _draws(quantities, listing, items, latent, rows[:, 0], pd.Index(list(kept), name="replicate")),
         failures,
         len(outcomes),
         sum(each.heywood for each in kept.values()),
         float(level),
         "persons" if solution.responses.persons.cluster is None else "clusters",
+        solution.is_structural,
     )
 
 
@@ -180,7 +192,18 @@ def _summary(draws: Array, tails: tuple[Array | float, float]) -> dict[str, Arra
     return {name: values.reshape(draws.shape[1:]) for name, values in found.items()}
 
 
-def _draws(quantities: Quantities, items: Array, latent: Array, index: pd.Index) -> pd.DataFrame:
+def _sem_params(listing: SemRows, draws: Array, tails: tuple[Array | float, float]) -> pd.DataFrame:
+    parameters = listing.solution.parameters
+    columns = (
+        listing.names() | {"label": listing.labels, "est": listing.values(parameters)} | _summary(draws[:, 0], tails)
+    )
+    columns["std_all"] = listing.standardised()(parameters)
+    return pd.DataFrame(columns | {f"std_all_{name}": each for name, each in _summary(draws[:, 1], tails).items()})
+
+
+def _draws(
+    quantities: Quantities, listing: SemRows, items: Array, latent: Array, rows: Array, index: pd.Index
+) -> pd.DataFrame:
     table = quantities.solution.table
     names = [
         name
@@ -189,18 +212,21 @@ def _draws(quantities: Quantities, items: Array, latent: Array, index: pd.Index)
         for block in table.blocks
         for factor in table.factors
     ]
-    values = np.hstack([items.reshape(len(index), -1), latent.reshape(len(index), -1)])
-    draws = pd.DataFrame(values, index, [*quantities.items.labels(), *names])
-    unwanted = [] if quantities.solution.table.is_mixture else names[2 * table.unit.size :]
+    named = listing.named()
+    values = np.hstack(
+        [*(each.reshape(len(index), each[0].size) for each in (items, latent)), rows[:, list(named.values())]]
+    )
+    draws = pd.DataFrame(values, index, [*quantities.items.labels(), *names, *named])
+    unwanted = [] if quantities.solution.table.is_mixture else names[2 * len(names) // 3 :]
     return draws.loc[:, ~draws.columns.duplicated() & ~draws.columns.isin(unwanted) & ~np.isnan(values).all(0)]
 
 
-@dataclass(frozen=True, eq=False)
-class _Replicate:
-    """The values of `Quantities`, in the fit's rows and columns."""
+class _Replicate(NamedTuple):
+    """The values of `Quantities` and of `SemRows`, plain above standardised, in the fit's rows and columns."""
 
     items: Array
     latent: Array
+    rows: Array
     heywood: bool = False
 
 
@@ -224,15 +250,15 @@ class _Resampler:
 
 
 def _has_sufficient_products(solution: Solution) -> bool:
-    """Whether cross-products say all there is of a replicate. Covariates would also move the reported scale."""
+    """Whether cross-products say all there is of a replicate."""
     responses, layout = solution.responses, solution.table.layout
-    return responses.is_linear and responses.is_complete and not layout.class_terms and not layout.covariates
+    return responses.is_linear and responses.is_complete and not layout.class_terms
 
 
 def _chunk_size(solution: Solution) -> float:
     """Replicates in a task. It must not depend on the number of workers."""
     table = solution.table
-    together = _JOINT_VALUES / (len(table.blocks) * (table.layout.items + 1) ** 2)
+    together = _JOINT_VALUES / (len(table.blocks) * (table.layout.items + table.layout.covariates + 1) ** 2)
     most = np.clip(together, 10, 250) if _has_sufficient_products(solution) else 10
     return min(most, _TASK_ROWS / len(solution.responses.persons.used))
 
@@ -242,37 +268,51 @@ def _run(solution: Solution, seeds: Array) -> list[_Replicate | str]:
     resampler, quantities = _Resampler(solution.responses.persons), Quantities(solution)
     counts = np.array([resampler.counts(seed) for seed in seeds.tolist()])
     found: dict[int, _Replicate] = {}
-    if _has_sufficient_products(solution) and solution.converged and not (solution.held.any() or solution.barrier):
-        places, parameters = _refit_together(solution, counts)
+    listing, is_interior = (
+        SemRows(solution),
+        not (solution.held.any() or solution.barrier or solution.table.constraints),
+    )
+    if _has_sufficient_products(solution) and solution.converged and is_interior:
+        places, parameters, moments = _refit_together(solution, counts)
         if len(places):
-            values = map(_Replicate, quantities.item_values(parameters), quantities.latent_values(parameters))
-            found = dict(zip(places.tolist(), values, strict=True))
+            values = (each(parameters, moments) for each in (quantities.item_values, quantities.latent_values))
+            rows = _row_values(listing, parameters, moments[1])
+            found = dict(zip(places.tolist(), map(_Replicate, *values, rows), strict=True))
     shares = Classification.of(solution, "The bootstrap").shares if solution.table.is_mixture else None
-    return [found.get(place) or _refit(quantities, each, shares) for place, each in enumerate(counts)]
+    return [found.get(place) or _refit(quantities, listing, each, shares) for place, each in enumerate(counts)]
+
+
+def _row_values(listing: SemRows, parameters: Parameters, cov: Array) -> Array:
+    return np.stack([listing.values(parameters), listing.standardised()(parameters, cov)], -2)
 
 
 def _resampled_products(solution: Solution, counts: Array) -> tuple[Array, Array]:
     """The replicates in which every group has enough persons, and their (replicates, groups, ...) cross-products."""
-    batches, size = solution.problem.batches, solution.table.layout.items + 1
+    batches, given = solution.problem.batches, solution.table.layout.covariates + 1
+    size = solution.table.layout.items + given
     sizes = np.stack([counts[:, members].sum(1) for members in solution.responses.members], 1)
     products = np.zeros((*sizes.shape, size, size))
     for batch in batches.of_persons():
-        for total, weights in zip(products[:, batch.group], counts[:, batch.persons] * batch.weights, strict=True):
-            total += cross_products([replace(batch, weights=weights)])
-    places = np.flatnonzero((sizes >= FEWEST_PERSONS).all(1))
+        values, (row, column) = np.vstack([batch.design, batch.logits]), np.tril_indices(size)
+        for span in spans(batch.count, _JOINT_VALUES * 16 / len(row)):
+            weights = counts[:, batch.persons[span]] * batch.weights[span]  # type: ignore[index]
+            products[:, batch.group, row, column] += weights @ (values[row, span] * values[column, span]).T
+    products += np.tril(products, -1).mT
+    designs = products[..., :given, :given] / outer(np.sqrt(diagonal(products)[..., :given] + 1e-300))
+    places = np.flatnonzero(((sizes >= FEWEST_PERSONS) & (np.linalg.eigvalsh(designs)[..., 0] > 1e-9)).all(1))
     products = products[places]
     return places, products * (sizes[places, :, None, None] / products[..., :1, :1])  # weights sum to each group's N
 
 
-def _refit_together(solution: Solution, counts: Array) -> tuple[Array, Parameters]:
-    """The replicates that one joint climb from the fit brings to a proper maximum, and their parameters."""
+def _refit_together(solution: Solution, counts: Array) -> tuple[Array, Parameters, tuple[Array, Array]]:
+    """The replicates that one climb brings to a proper maximum, their parameters, and their covariates' moments."""
     table, (places, products) = solution.table, _resampled_products(solution, counts)
     if not len(places):
-        return places, solution.parameters
+        return places, solution.parameters, solution.covariate_moments
     batch = batch_from_products(products, solution.problem.batches.centre, np.arange(len(table.blocks)))
     with np.errstate(all="ignore"):
         x, _, left, _ = climb(
-            Objective(table, [batch]),
+            replace(solution.problem.objective, batches=[batch]),
             np.tile(solution.x, (len(places), 1)),
             solution.floor,
             steps=_JOINT_STEPS,
@@ -283,11 +323,14 @@ def _refit_together(solution: Solution, counts: Array) -> tuple[Array, Parameter
         settled = (left < TOLERANCE) & (x > 10 * solution.floor).all(1)
         parameters = table.expand(x[settled])
         agreement = parameters.standardised_loadings() * solution.parameters.standardised_loadings()
-    aligned = (agreement.sum(-2) > 0).all((1, 2))
-    return places[settled][aligned], Parameters(table.layout, parameters.cells[aligned])
+    aligned = (agreement.sum(-2) >= 0).all((1, 2))
+    own, given = products[settled][aligned], slice(1, 1 + table.layout.covariates)
+    mean = own[..., 0, given] / own[..., :1, 0]
+    moments = mean, own[..., given, given] / own[..., :1, :1] - outer(mean)
+    return places[settled][aligned], Parameters(table.layout, parameters.cells[aligned]), moments
 
 
-def _refit(quantities: Quantities, counts: Array, shares: Array | None) -> _Replicate | str:
+def _refit(quantities: Quantities, listing: SemRows, counts: Array, shares: Array | None) -> _Replicate | str:
     """One replicate by the full engine. `shares` are the fit's class probabilities, if it is a mixture."""
     solution = quantities.solution
     responses = solution.responses.take(np.repeat(np.arange(len(counts)), counts))
@@ -315,6 +358,7 @@ def _refit(quantities: Quantities, counts: Array, shares: Array | None) -> _Repl
         return _Replicate(
             _laid_out(own, quantities),
             own.latent_values(table.expand(x)),
+            _row_values(listing, _in_layout(table.expand(x), solution), own.solution.covariate_moments[1]),
             bool(found.at_floor.any() or found.pinned or found.barrier),
         )
 
@@ -325,6 +369,14 @@ def matched(found: Solution, shares: Array) -> Array:
 
     own = Classification.of(found, "The bootstrap")
     return reordered(found, linear_sum_assignment((shares * own.weights) @ own.shares.T, maximize=True)[1])
+
+
+def _in_layout(parameters: Parameters, wanted: Solution) -> Parameters:
+    """A replicate's cells in the fit's layout. It lacks the extra parameters if it drew no response on a bound."""
+    result = wanted.table.layout.filled(np.nan, len(wanted.table.blocks))
+    for name, shape in parameters.layout.shapes.items():
+        result.view(name)[:, : shape[0]] = parameters.view(name)
+    return result
 
 
 def _laid_out(own: Quantities, wanted: Quantities) -> Array:

@@ -17,7 +17,7 @@ from contirt.diagnostics.fit_measures import information_criteria
 from contirt.errors import DataError, HeywoodWarning, ModelError, require_count, seeded
 from contirt.estimation.estimate import estimate
 from contirt.estimation.verdict import cautions
-from contirt.estimators import MOST_CLASSES
+from contirt.estimators.irt import MOST_CLASSES
 from contirt.inference.solution import Solution
 from contirt.model.spec import Spec
 from contirt.parallel import require_jobs, run_tasks
@@ -184,7 +184,7 @@ def _test(null: Solution, general: Solution, replicates: int, seed: int, n_jobs:
     """The parametric bootstrap of twice the gain in log-likelihood."""
     count, statistic = len(general.table.blocks), max(2 * (general.llf - null.llf), 0.0)
     # Simulated statistics are around twice the added parameters, and further starts raise them by far less than that.
-    remote = statistic > 10 * (general.table.size - null.table.size + 5)
+    remote = statistic > 10 * (general.table.npar - null.table.npar + 5)
     seeds = np.random.default_rng([seed, count]).integers(2**63, size=replicates).tolist()
     tasks = ((null, replace(general.spec, seed=each), statistic / 4 if remote else None) for each in seeds)
     label = f"testing {count} classes"

@@ -104,7 +104,7 @@ def nesting_obstacle(restricted: Solution, general: Solution) -> str | None:
         return "they have different numbers of classes (see ct.select_classes)"
     if (inner.family.names != outer.family.names[_item_order(restricted.responses, general.responses)]).any():
         return "a binary item has another curve where its residual is correlated (test that by fit.t_test)"
-    if inner.size == outer.size:
+    if inner.npar == outer.npar:
         return "they have equally many parameters"
     blocks = _containing_blocks(restricted, general)
     if blocks is None:

@@ -64,7 +64,7 @@ def comparison_table(solutions: Sequence[Solution], tests: Sequence[RatioTest], 
 
 
 def _test(first: Solution, second: Solution) -> tuple[RatioTest, str]:
-    restricted, general = sorted((first, second), key=lambda solution: solution.table.size)
+    restricted, general = sorted((first, second), key=lambda solution: solution.table.npar)
     obstacle = nesting_obstacle(restricted, general)
     if obstacle is None and not (first.converged and second.converged):
         obstacle = "one of them did not converge"
@@ -74,4 +74,4 @@ def _test(first: Solution, second: Solution) -> tuple[RatioTest, str]:
             checked = structures_match(restricted.table, general.table)
             return test, "" if checked else "the factors differ, so nesting is assumed"
         obstacle = "the larger model fits worse"
-    return RatioTest(np.nan, general.table.size - restricted.table.size, np.nan), f"no test: {obstacle}"
+    return RatioTest(np.nan, general.table.npar - restricted.table.npar, np.nan), f"no test: {obstacle}"

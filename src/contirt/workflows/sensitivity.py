@@ -90,7 +90,7 @@ def sensitivity(fit: Fit, *, boundaries: Any = None, maxima: Any = None) -> Sens
     solution = solution_of(fit, "ct.sensitivity")
     responses = solution.responses
     responses.require_persons("ct.sensitivity")
-    if not solution.table.family.has_variance.any():
+    if not solution.responses.coding.bounded.any():
         raise ModelError("ct.sensitivity varies the bounds of continuous items, and this fit has none. Leave it out.")
     variants = [*_treatments(responses, boundaries), *_maxima(solution.table.family, maxima)]
     compare = partial(_changes, fit.item_params(), _scores(fit))
@@ -121,7 +121,7 @@ def _treatments(responses: Responses, boundaries: Any) -> Iterator[_Variant]:
 
 
 def _maxima(family: Family, maxima: Any) -> Iterator[_Variant]:
-    coding, has_bounds = family.coding, family.has_variance
+    coding, has_bounds = family.coding, family.coding.bounded
     if maxima is None:
         for times in _WIDER:
             high = np.where(has_bounds, coding.low + times * (coding.high - coding.low), coding.high)

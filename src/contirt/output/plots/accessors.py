@@ -16,9 +16,10 @@ from contirt.output.plots import curves, distributions, misfit
 from contirt.output.plots.canvas import MOST_LINES
 from contirt.output.plots.path import path_diagram
 from contirt.output.plots.sample import Sample
+from contirt.output.plots.structure import Structure
 from contirt.output.plots.view import View, factor_position, item_positions
 from contirt.scoring.equating import conversion
-from contirt.scoring.model import ScoringModel
+from contirt.scoring.model import ScoringModel, require_factors
 
 
 class CalibrationPlots:
@@ -52,7 +53,9 @@ class CalibrationPlots:
         factor: str | None = None,
     ) -> Axes:
         """P(X ≥ x | θ) for one `item`, by default the first, at five `scores` across its range or at those given."""
-        return curves.operating(ax, View.of(self._model, None if item is None else [item], block, factor), scores)
+        return curves.operating(
+            ax, View.of(self._model, None if item is None else [item], block, factor).with_bounds(), scores
+        )
 
     def expected_score(
         self,
@@ -70,11 +73,11 @@ class CalibrationPlots:
         model = self._model
         chosen = None if items is None else item_positions(model, items)
         if chosen is None or len(chosen) > 1:
-            return curves.expected_scores(ax, View.of(model, items, block, factor), self._observed)
+            return curves.expected_scores(ax, View.of(model, items, block, factor).with_bounds(), self._observed)
         blocks = np.flatnonzero(model.available[:, chosen[0]])[:MOST_LINES].tolist()
         if block is not None or not blocks:
             blocks = [model.block_position(block)]
-        view = View.of(model, items, model.blocks[blocks[0]], factor)
+        view = View.of(model, items, model.blocks[blocks[0]], factor).with_bounds()
         return curves.expected_score(ax, view, blocks, self._observed, points)
 
     def information(
@@ -110,6 +113,7 @@ class FitPlots(CalibrationPlots):
 
     @cached_property
     def _sample(self) -> Sample:
+        require_factors(self._model.factors, "This plot")
         return Sample.of(self._model, self.solution.responses)
 
     @property
@@ -120,6 +124,13 @@ class FitPlots(CalibrationPlots):
     def _answered(self) -> Array | None:
         responses = self.solution.responses
         return responses.item_counts.sum(0) / responses.nobs
+
+    def path(self, ax: Axes | None = None, *, items: Any = None, block: Hashable | None = None) -> Axes:
+        """The path diagram, of at most 30 items. That of a structural model has its standardised estimates."""
+        if not self.solution.is_structural:
+            return super().path(ax, items=items, block=block)
+        chosen = None if items is None else list(self._model.coding.index[item_positions(self._model, items)])
+        return Structure.of(self.solution, self._model.block_position(block), chosen).draw(ax)
 
     def person_item(
         self, ax: Axes | None = None, *, items: Any = None, block: Hashable | None = None, factor: str | None = None

@@ -2,36 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import Ellipse, FancyArrowPatch, Rectangle
 from matplotlib.path import Path
 
 from contirt.arrays import Array
-from contirt.output.plots.canvas import BLUE, GREY, VERMILION, literal, prepared
+from contirt.output.plots.canvas import GREY, prepared
+from contirt.output.plots.shapes import Node, arc, arrow, box, link, oval, spaced
 from contirt.output.plots.view import View
 from contirt.scoring.model import ScoringModel
 
 _MOST_ITEMS = 30
 _WIDTH = 7.0  # inches, like every length here
-
-
-@dataclass(frozen=True)
-class _Node:
-    x: float
-    y: float
-    half_width: float
-
-    @property
-    def left(self) -> Array:
-        return np.array([self.x - self.half_width, self.y])
-
-    @property
-    def right(self) -> Array:
-        return np.array([self.x + self.half_width, self.y])
 
 
 def diagram_size(model: ScoringModel, items: int) -> tuple[float, float]:
@@ -57,51 +39,39 @@ def path_diagram(ax: Axes | None, model: ScoringModel, block: int, items: Array 
     ax.set_title(View(model, block, 0, items).titled(title), fontsize="medium")
 
     names = [name for _, name in model.roles.covariates.terms][: parameters.layout.covariates]
-    covariates = [_box(ax, name, 0.7, y) for name, y in zip(names, _spaced(len(names), height), strict=True)]
-    rows = _spaced(len(items), height)
-    boxes = {item: _box(ax, model.coding.items[item], 5.3, y) for item, y in zip(items, rows, strict=True)}
+    covariates = [box(ax, name, 0.7, y) for name, y in zip(names, spaced(len(names), height), strict=True)]
+    rows = spaced(len(items), height)
+    boxes = {item: box(ax, model.coding.items[item], 5.3, y) for item, y in zip(items, rows, strict=True)}
     factors = _factors(ax, model, parameters.paths[:, :count] != 0, height, bool(names))
     ax.text(4.25, -0.12, "α", ha="center", va="center", fontsize="small", color=GREY)
     has_variance = model.families[block].has_variance
     if has_variance[items].any():
         ax.text(6.05, -0.12, "ψ", va="center", fontsize="small", color=GREY)
-    for item, box in boxes.items():
+    for item, own in boxes.items():
         for place, factor in enumerate(np.flatnonzero(parameters.loadings[item])):
-            _loading(ax, factors[factor].right, box.left, parameters.loadings[item, factor], place)
+            _loading(ax, factors[factor].right, own.left, parameters.loadings[item, factor], place)
         for covariate in np.flatnonzero(parameters.coefs[count + 1 :, item]):
-            corner = box.left - [0, 0.11]  # clear of the loading's value
-            _arrow(ax, covariates[covariate].right, corner, parameters.coefs[count + 1 + covariate, item], 0.3)
+            corner = own.left - [0, 0.11]  # clear of the loading's value
+            arrow(ax, covariates[covariate].right, corner, parameters.coefs[count + 1 + covariate, item], 0.3)
         if has_variance[item]:
-            ax.text(6.05, box.y, f"{parameters.psi[item]:.2f}", va="center", fontsize="x-small")
+            ax.text(6.05, own.y, f"{parameters.psi[item]:.2f}", va="center", fontsize="x-small")
     sources = [*factors, None, *covariates]
     for factor, predictor in np.argwhere(parameters.paths):
         if (source := sources[predictor]) is not None:
             share = 0.18 + 0.2 * ((predictor - count - 1) % 2) if predictor > count else 0.6
-            _arrow(ax, source.right, factors[factor].left, parameters.paths[factor, predictor], share)
+            arrow(ax, source.right, factors[factor].left, parameters.paths[factor, predictor], share)
     for first, second in np.argwhere(np.triu(parameters.disturbance, 1)):
         value = parameters.disturbance[first, second]
-        _arc(
-            ax, factors[first].left, factors[second].left, value, -(0.2 if names else 0.4) * abs(second - first) ** 0.8
-        )
+        arc(ax, factors[first].left, factors[second].left, value, -(0.2 if names else 0.4) * abs(second - first) ** 0.8)
     among = parameters.layout.correlated
     for first, second in np.argwhere(np.triu(parameters.residual)):
         if among[first] in boxes and among[second] in boxes:
             start, end = (np.array([6.35, boxes[among[place]].y]) for place in (first, second))
-            _arc(ax, start, end, parameters.residual[first, second], min(0.5, 0.25 + 0.1 * abs(end - start)[1]))
+            arc(ax, start, end, parameters.residual[first, second], min(0.5, 0.25 + 0.1 * abs(end - start)[1]))
     return ax
 
 
-def _spaced(count: int, height: float) -> Array:
-    return (np.arange(count) + 0.5) * height / max(count, 1)
-
-
-def _box(ax: Axes, name: Any, x: float, y: float) -> _Node:
-    ax.add_patch(Rectangle((x - 0.68, y - 0.11), 1.36, 0.22, facecolor="white", edgecolor=GREY, zorder=2))
-    ax.text(x, y, literal(name, 22), ha="center", va="center", fontsize="x-small", color="black")
-    return _Node(x, y, 0.68)
-
-
-def _factors(ax: Axes, model: ScoringModel, predicts: Array, height: float, has_covariates: bool) -> list[_Node]:
+def _factors(ax: Axes, model: ScoringModel, predicts: Array, height: float, has_covariates: bool) -> list[Node]:
     """Each factor lies to the left of those that it predicts. `predicts` is (outcome, predictor)."""
     depth = np.zeros(len(predicts), dtype=int)
     for _ in range(len(predicts) - 1):
@@ -109,43 +79,16 @@ def _factors(ax: Axes, model: ScoringModel, predicts: Array, height: float, has_
     measured = (model.parameters.loadings != 0).any((0, 1))
     rows = np.empty(len(depth))
     for chosen in (measured, ~measured):
-        rows[chosen] = _spaced(chosen.sum(), height)
+        rows[chosen] = spaced(chosen.sum(), height)
     columns = np.linspace(
         3.2 if has_covariates or depth.any() else 2.2, 2.05 if has_covariates else 0.9, depth.max() + 1
     )
-    nodes = [_Node(x, y, 0.5) for x, y in zip(columns[depth], rows, strict=True)]
-    for node, name in zip(nodes, model.factors, strict=True):
-        ax.add_patch(Ellipse((node.x, node.y), 1.0, 0.45, facecolor="#E3F1FA", edgecolor=BLUE, zorder=2))
-        text, size = ("θ", "large") if name == "theta" else (literal(name, 17), "x-small")
-        ax.text(node.x, node.y, text, ha="center", va="center", fontsize=size, color="black")
-    return nodes
+    return [oval(ax, *each) for each in zip(model.factors, columns[depth], rows, strict=True)]
 
 
 def _loading(ax: Axes, start: Array, end: Array, value: float, place: int) -> None:
     """An item's first loading ends level, so that its value lines up with the item. Any others run straight."""
     if place:
-        _arrow(ax, start, end, value, 0.7 / place)
+        arrow(ax, start, end, value, 0.7 / place)
     else:
-        _link(ax, None, None, value, end - [0.35, 0], arrowstyle="-|>", path=Path([start, end - [0.6, 0], end]))
-
-
-def _arrow(ax: Axes, start: Array, end: Array, value: float, share: float) -> None:
-    """A directed path, with its value at this share of the way."""
-    _link(ax, start, end, value, start + share * (end - start), arrowstyle="-|>")
-
-
-def _arc(ax: Axes, start: Array, end: Array, value: float, bulge: float) -> None:
-    """A covariance, which bends sideways by `bulge`."""
-    middle, side = (start + end) / 2, np.array([bulge, 0])
-    curve = Path([start, middle + 2 * side, end], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
-    _link(ax, None, None, value, middle + side, arrowstyle="<|-|>", path=curve)
-
-
-def _link(ax: Axes, start: Any, end: Any, value: float, label_at: Array, **shape: Any) -> None:
-    colour, dashes = (GREY, "-") if value > 0 else (VERMILION, "--")
-    style: dict[str, Any] = {"color": colour, "linestyle": dashes, "linewidth": 0.7, "mutation_scale": 7}
-    # add_artist, because the limits are fixed and measuring an arrow for them is slow.
-    ax.add_artist(FancyArrowPatch(start, end, shrinkA=0, shrinkB=0, in_layout=False, **style, **shape))
-    backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
-    text = f"{value:.2f}".replace("-", "−")
-    ax.text(label_at[0], label_at[1], text, ha="center", va="center", fontsize="x-small", color="black", bbox=backing)
+        link(ax, None, None, value, end - [0.35, 0], arrowstyle="-|>", path=Path([start, end - [0.6, 0], end]))

@@ -17,6 +17,7 @@ from contirt.scoring.scores import draw_theta, theta_arrays
 MOST_PERSONS = 30_000
 _MOST_POINTS = 3000
 _SMALLEST_BAND = 10
+_MOST_RESPONSES = 4_000_000
 _MOST_RESCORINGS = 10
 
 
@@ -34,7 +35,8 @@ class Sample:
         responses.require_persons("This plot")
         rng, everyone = private_stream("plotted persons"), np.arange(responses.grid.shape[1])
         weights = responses.persons.row_weights()
-        most = MOST_PERSONS if responses.nobs <= MOST_PERSONS else MOST_PERSONS // len(responses.members)
+        limit = int(min(MOST_PERSONS, _MOST_RESPONSES / responses.grid.width))
+        most = limit if responses.nobs <= limit else max(limit // len(responses.members), 1)
         parts = [everyone[members] for members in responses.members]
         for group, part in enumerate(parts):
             if len(part) > most:

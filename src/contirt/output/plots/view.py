@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ from contirt.data.columns import as_names, locate
 from contirt.errors import ModelError, listed, shown
 from contirt.output.plots.canvas import literal
 from contirt.scoring.curves import Curves
-from contirt.scoring.model import ScoringModel
+from contirt.scoring.model import ScoringModel, require_factors
 
 _REACH = 3.2  # standard deviations of θ
 
@@ -31,8 +31,9 @@ class View:
     @classmethod
     def of(cls, model: ScoringModel, items: Any, block: Hashable | None, factor: str | None) -> View:
         """From the user's options. By default the reference block, and all items of the first factor that has any."""
+        require_factors(model.factors, "This plot")
         position = model.block_position(block)
-        loads = (model.marginal.loadings[position] != 0) & model.available[position, :, None]
+        loads = model.measures[position]
         chosen = None if items is None else item_positions(model, items)
         if factor is not None:
             which = factor_position(model, factor)
@@ -47,6 +48,13 @@ class View:
                 f"{shown(model.factors[which])} in this block. Choose other items, or another factor= or block=."
             )
         return view
+
+    def with_bounds(self) -> View:
+        """Only the items that have a range of scores to draw."""
+        if (unbounded := self.model.coding.unbounded[self.items]).all():
+            names = listed(self.model.coding.index[self.items])
+            raise ModelError(f"This plot shows a range of scores, and {names} have no bounds. See plot.path().")
+        return replace(self, items=self.items[~unbounded])
 
     @cached_property
     def grid(self) -> Array:
@@ -97,6 +105,7 @@ def item_positions(model: ScoringModel, items: Any) -> Array:
 
 def factor_position(model: ScoringModel, factor: str | None) -> int:
     """Of a factor; by default the first."""
+    require_factors(model.factors, "This plot")
     return 0 if factor is None else locate([factor], model.factors, "factor=", "factor")[0]
 
 

@@ -129,7 +129,7 @@ class Posterior:
         """A row per (chain, draw), with the labels of `fit.params` and then each pool's μ and σ, such as `b_mean`."""
         labelled, lead = self._labelled, self._x.shape[:2]
         values = np.concatenate(
-            [*(each.reshape(*lead, -1) for each in self._reported), self._x[..., labelled.paths]], -1
+            [*(each.reshape(*lead, -1) for each in self._reported), labelled.path_values(self._x)], -1
         )
         values = np.dstack([values[..., labelled.kept], *self._pools.values()])
         index = pd.MultiIndex.from_product(map(range, lead), names=["chain", "draw"])

@@ -87,6 +87,9 @@ def _refuse_unsupported(solution: Solution) -> None:
         (solution.table.is_mixture, "a mixture, whose classes can swap between draws"),
         (persons.weights is not None, "a fit with sampling weights, since a weighted likelihood gives no posterior"),
         (persons.cluster is not None, "a fit with clusters, since its likelihood takes the persons as independent"),
+        (solution.responses.coding.unbounded.any(), "variables without bounds, since its priors are for logits"),
+        (solution.table.reduced, "a model with loops, variances of zero or observed mediators"),
+        (solution.table.constraints, "a model with constraints that are more than ties"),
     ):
         if found:
             raise ModelError(f"sample_posterior cannot sample {kind}. Use ct.bootstrap for its uncertainty.")

@@ -1,23 +1,16 @@
-"""The estimators: they turn options into plain values and fit."""
+"""The item response models."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from contirt.arrays import Seed
-from contirt.calibration import Calibration
-from contirt.data.columns import as_frame, as_names
-from contirt.data.responses import Responses
-from contirt.data.treatment import treated
-from contirt.errors import DataError, ModelError, listed, require_choice, require_count, seeded, warn
-from contirt.estimation.estimate import estimate
-from contirt.model.spec import CRM, RASCH, Preset, Spec, read_equal, read_per_item
-from contirt.model.syntax import parse_model
-from contirt.results import Fit, announced
-from contirt.scoring.anchors import read_fixed, treated_as_anchors
-from contirt.scoring.keying import rasch_cautions, require_keyed
+from contirt.errors import ModelError, require_count, seeded
+from contirt.estimators.options import constrained, fitted, read_data
+from contirt.model.spec import CRM, RASCH
+from contirt.results import Fit
 
 MOST_CLASSES = 20
 
@@ -81,7 +74,7 @@ def crm(
         Whether each response stands for the interval of half a step to either side, open at a bound. `"auto"` does so
         where ignoring it would move some a by about 3%, and never with `boundary="half_step"`.
     model
-        semopy syntax, for several factors, correlated residuals, constraints and regressions.
+        lavaan syntax, for several factors, correlated residuals, constraints and regressions.
     reference
         The group that sets the scale; by default the first in sorted or categorical order.
     equal
@@ -109,8 +102,8 @@ def crm(
     """
     coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
     roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates}
-    read = _read(data, model, CRM, items=items, **coding, **roles).treated(boundary, rounding, reference, fixed)
-    return _fit(read, _constraints(read, equal, free, fixed, direct), se, engine, quadrature_points)
+    read = read_data(data, model, CRM, items=items, **coding, **roles).treated(boundary, rounding, reference, fixed)
+    return fitted(read, constrained(read, equal, free, fixed, direct), se, engine, quadrature_points)
 
 
 def mixture(
@@ -170,10 +163,10 @@ def mixture(
     seed = int(seeded(random_state).integers(2**63))
     coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
     roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates}
-    read = _read(data, model, CRM, items=items, class_covariates=class_covariates, **coding, **roles)
+    read = read_data(data, model, CRM, items=items, class_covariates=class_covariates, **coding, **roles)
     read = read.treated(boundary, rounding, None, fixed)
     read = replace(read, spec=replace(read.spec, classes=int(classes), starts=int(starts), seed=seed))
-    return _fit(read, _constraints(read, equal, free, fixed, direct), se, engine, quadrature_points, n_jobs)
+    return fitted(read, constrained(read, equal, free, fixed, direct), se, engine, quadrature_points, n_jobs)
 
 
 def rasch(
@@ -210,94 +203,6 @@ def rasch(
         1 is the Laplace approximation. By default the integral is accurate.
     """
     roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates}
-    read = _read(data, model, RASCH, items=items, reverse=reverse, missing_codes=missing_codes, **roles)
+    read = read_data(data, model, RASCH, items=items, reverse=reverse, missing_codes=missing_codes, **roles)
     read = read.treated("auto", "auto", reference, fixed)
-    return _fit(read, _constraints(read, equal, free, fixed, direct), se, engine, quadrature_points)
-
-
-@dataclass(frozen=True, eq=False)
-class _Read:
-    """The responses, and as much of the specification as reading them settles."""
-
-    responses: Responses
-    spec: Spec
-
-    def treated(self, boundary: str, rounding: Any, reference: Hashable | None, fixed: Any) -> _Read:
-        responses = self.responses.with_reference(reference)
-        if isinstance(fixed, Calibration):
-            return replace(self, responses=treated_as_anchors(responses, fixed.model, boundary, rounding))
-        return replace(self, responses=treated(responses, boundary, rounding))
-
-
-def _read(data: Any, model: str | None, preset: Preset, **options: Any) -> _Read:
-    """`options` are those of `Responses.from_wide`."""
-    given = {name: value for name, value in options.items() if value is not None}
-    if isinstance(data, Responses):
-        if given:
-            raise DataError(
-                f"{listed(given)} must be given when the Responses are made, not beside them. Move it there."
-            )
-        columns = data.persons.roles.covariates.columns
-        syntax = None if model is None else parse_model(model, (*data.coding.items, *columns))
-        predictors = tuple(name for name in columns if syntax is None or name not in syntax.covariates)
-        responses = data.as_binary() if preset is RASCH else data
-    else:
-        frame, predictors = as_frame(data), tuple(as_names(given.get("covariates")))
-        syntax = None if model is None else parse_model(model, frame.columns)
-        if syntax is not None:
-            given.setdefault("items", syntax.items)
-            given["covariates"] = list(dict.fromkeys((*syntax.covariates, *predictors)))
-        responses = Responses.from_wide(frame, **given, **({"binary": True} if preset is RASCH else {}))
-    responses.persons.refuse_missing_codes(set().union(*responses.coding.missing_codes))
-    return _Read(responses, Spec(syntax=syntax, predictors=predictors, preset=preset))
-
-
-def _constraints(read: _Read, equal: Any, free: Any, fixed: Any, direct: Any) -> Spec:
-    """The specification with these options, checked against the data."""
-    responses, spec, roles = read.responses, read.spec, read.responses.persons.roles
-    if spec.classes and roles.group is not None:
-        raise ModelError("group= cannot be combined with latent classes. Give the column in class_covariates= instead.")
-    if roles.class_covariates.columns and not spec.classes:
-        raise ModelError("class_covariates= belongs to a mixture. Use ct.mixture, or give them as covariates=.")
-    if spec.classes and spec.classes > 1:
-        responses.require_persons("A mixture")
-    free = read_per_item("free", free, '{"item": ["b"]}')
-    if isinstance(fixed, Fit):
-        raise ModelError("fixed= takes anchor items, not a fit. Give fit.calibration.")
-    fixed = read_fixed(fixed.model if isinstance(fixed, Calibration) else fixed, responses.coding, spec.syntax)
-    if roles.group is None and not spec.classes and (as_names(equal) or (free and not fixed)):
-        raise ModelError(
-            "equal= and free= say what groups share, and there are none. Give group= too, or leave them out."
-        )
-    direct = read_per_item("direct", direct, '{"item": ["covariate"]}')
-    if any(direct.values()) and not roles.covariates.columns:
-        raise ModelError("direct= gives effects of covariates, and there are none. Name them in covariates= too.")
-    if spec.syntax is not None:
-        spec.syntax.require_freeable(free)
-    if equal is None:
-        equal = () if roles.group is None else spec.preset.among(("alpha", "b"))
-    return replace(spec, equal=read_equal(equal, spec.preset), free=free, fixed=fixed, direct=direct)
-
-
-def _fit(read: _Read, spec: Spec, se: str | None, engine: str, points: int | None, n_jobs: int | None = None) -> Fit:
-    require_choice("engine", engine, ("auto", "semopy", "native"))
-    if points is not None:
-        require_count("quadrature_points", points)
-    spec = replace(spec, se=_read_se(se, read.responses, spec.preset), engine=engine, quadrature_points=points)
-    solution = estimate(read.responses, spec, n_jobs=n_jobs)
-    require_keyed(solution, spec.fixed, "leave it out of fixed=, or release it with free=")
-    for caution in rasch_cautions(solution) if spec.preset is RASCH else ():
-        warn(caution)
-    return announced(solution)
-
-
-def _read_se(se: str | None, responses: Responses, preset: Preset) -> str:
-    designed = responses.persons.weights is not None or responses.persons.cluster is not None
-    if se is None:
-        return "standard" if responses.moments else "robust" if designed else preset.se
-    require_choice("se", se, ("robust", "standard"))
-    if se == "robust":
-        responses.require_persons('se="robust"')
-    elif designed:
-        raise ModelError('se="standard" would ignore the weights or clusters, and be too small. Use se="robust".')
-    return se
+    return fitted(read, constrained(read, equal, free, fixed, direct), se, engine, quadrature_points)

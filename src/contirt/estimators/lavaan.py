@@ -1,0 +1,149 @@
+"""Models that are read as lavaan reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+from contirt.data.columns import as_names
+from contirt.data.responses import Responses
+from contirt.errors import DataError, ModelError, require_choice, require_flag
+from contirt.estimators.options import constrained, fitted, read_data
+from contirt.model.spec import GROUP_EQUAL, GROWTH, SEM, Preset
+from contirt.results import Fit
+
+
+def sem(
+    data: Any,
+    model: str,
+    *,
+    bounds: Any = None,
+    std_lv: bool = False,
+    orthogonal: bool = False,
+    fixed_x: bool = True,
+    group: Hashable | None = None,
+    group_equal: Any = None,
+    group_partial: Any = None,
+    reference: Hashable | None = None,
+    cluster: Hashable | None = None,
+    weights: Hashable | None = None,
+    reverse: Any = None,
+    missing_codes: Any = None,
+    step: Any = None,
+    binary: Any = None,
+    boundary: str = "auto",
+    rounding: bool | str = "auto",
+    se: str | None = None,
+    engine: str = "auto",
+    quadrature_points: int | None = None,
+) -> Fit:
+    """Fit a structural equation model, read as `lavaan::sem` and `lavaan::cfa` read it with `meanstructure = TRUE`.
+
+    Missing responses are handled by full information, errors are robust (MLR), and no variance is negative. The
+    options that are not listed here are those of `ct.crm`.
+
+    Parameters
+    ----------
+    data
+        A DataFrame with a row per person, or a `Responses`.
+    model
+        The model in lavaan's syntax.
+    bounds
+        `(low, high)` for all indicators, or a dict that names any variables. Those go to logits, and all others are
+        used as they are. So `{}` is a plain linear model.
+    std_lv
+        Fix each factor's (residual) variance to 1, in place of its first loading.
+    orthogonal
+        Fix the covariances of factors to 0, unless the model states them.
+    fixed_x
+        Take observed predictors as given. If False, they get free means and covariances, and may have gaps.
+    group_equal
+        What groups share: any of `"loadings"`, `"intercepts"`, `"means"`, `"residuals"`, `"residual.covariances"`,
+        `"lv.variances"`, `"lv.covariances"` and `"regressions"`.
+    group_partial
+        Exceptions to that, such as `["visual=~x2", "x7~1"]`.
+    reference
+        The first group. By default groups come in their order of appearance.
+
+    Raises
+    ------
+    ModelError
+        If a line cannot be read or is not supported, or the model is not identified.
+    """
+    coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
+    roles = {"group": group, "weights": weights, "cluster": cluster}
+    preset = _with_rules(SEM, std_lv, orthogonal, fixed_x)
+    sharing, treatment = (group_equal, group_partial), (boundary, rounding, reference)
+    return _fit(data, model, preset, coding | roles, sharing, treatment, (se, engine, quadrature_points))
+
+
+def growth(
+    data: Any,
+    model: str,
+    *,
+    bounds: Any = None,
+    std_lv: bool = False,
+    orthogonal: bool = False,
+    fixed_x: bool = True,
+    group: Hashable | None = None,
+    group_equal: Any = None,
+    group_partial: Any = None,
+    reference: Hashable | None = None,
+    cluster: Hashable | None = None,
+    weights: Hashable | None = None,
+    reverse: Any = None,
+    missing_codes: Any = None,
+    step: Any = None,
+    binary: Any = None,
+    boundary: str = "auto",
+    rounding: bool | str = "auto",
+    se: str | None = None,
+    engine: str = "auto",
+    quadrature_points: int | None = None,
+) -> Fit:
+    """Fit a growth model, read as `lavaan::growth` reads it.
+
+    It is `ct.sem`, but by default every factor has a free mean and every observed variable an intercept of 0.
+    """
+    coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
+    roles = {"group": group, "weights": weights, "cluster": cluster}
+    preset = _with_rules(GROWTH, std_lv, orthogonal, fixed_x)
+    sharing, treatment = (group_equal, group_partial), (boundary, rounding, reference)
+    return _fit(data, model, preset, coding | roles, sharing, treatment, (se, engine, quadrature_points))
+
+
+def _with_rules(preset: Preset, std_lv: bool, orthogonal: bool, fixed_x: bool) -> Preset:
+    for name, value in (("std_lv", std_lv), ("orthogonal", orthogonal), ("fixed_x", fixed_x)):
+        require_flag(name, value)
+    return replace(preset, scale="std_lv" if std_lv else "marker", orthogonal=bool(orthogonal), fixed_x=bool(fixed_x))
+
+
+def _fit(
+    data: Any,
+    model: str,
+    preset: Preset,
+    options: dict[str, Any],
+    sharing: tuple[Any, Any],
+    treatment: tuple[str, Any, Hashable | None],
+    estimation: tuple[str | None, str, int | None],
+) -> Fit:
+    if isinstance(data, str) or model is None:
+        raise ModelError("The data comes first and the model's text second. Write ct.sem(data, model, bounds=...).")
+    if options["bounds"] is None and options["binary"] is None and not isinstance(data, Responses):
+        raise DataError(
+            "Bounds are never guessed. Give bounds=(low, high) for the indicators, a dict for any variables, or "
+            "bounds={} for a plain linear model."
+        )
+    read = read_data(data, model, preset, **options).treated(*treatment, None)
+    equal, partial = _read_group_equal(sharing[0]), tuple(map(str, as_names(sharing[1])))
+    if (equal or partial) and read.responses.persons.group is None:
+        raise ModelError("group_equal= and group_partial= say what groups share, and there are none. Give group= too.")
+    return fitted(read, replace(constrained(read, (), None, None, None), equal=equal, partial=partial), *estimation)
+
+
+def _read_group_equal(given: Any) -> tuple[str, ...]:
+    names = [str(name).replace("_", ".") for name in as_names(given) if name != ""]
+    for name in names:
+        require_choice("group_equal", name, (*GROUP_EQUAL, "all"))
+    return tuple(own for name, own in GROUP_EQUAL.items() if name in names or "all" in names)

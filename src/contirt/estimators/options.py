@@ -1,0 +1,168 @@
+"""What the estimators share: reading the data and a model's text together, checking options, and fitting."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from contirt.calibration import Calibration
+from contirt.data.coding import UNBOUNDED
+from contirt.data.columns import as_frame, as_names, get_column, holds_numbers, locate, with_products
+from contirt.data.responses import Responses
+from contirt.data.treatment import treated
+from contirt.errors import DataError, ModelError, listed, require_choice, require_count, warn
+from contirt.estimation.estimate import estimate
+from contirt.model.spec import RASCH, Preset, Spec, read_equal, read_per_item
+from contirt.model.syntax import Syntax, parse_model, refuse_variables_as_labels
+from contirt.results import Fit, announced
+from contirt.scoring.anchors import read_fixed, treated_as_anchors
+from contirt.scoring.keying import rasch_cautions, require_keyed
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """The responses, and as much of the specification as reading them settles."""
+
+    responses: Responses
+    spec: Spec
+
+    def treated(self, boundary: str, rounding: Any, reference: Hashable | None, fixed: Any) -> Reading:
+        """With these options applied to the responses."""
+        responses = self.responses.with_reference(reference)
+        if isinstance(fixed, Calibration):
+            return replace(self, responses=treated_as_anchors(responses, fixed.model, boundary, rounding))
+        return replace(self, responses=treated(responses, boundary, rounding))
+
+
+def read_data(data: Any, model: str | None, preset: Preset, **options: Any) -> Reading:
+    """`options` are those of `Responses.from_wide`."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if isinstance(data, Responses):
+        if given:
+            raise DataError(
+                f"{listed(given)} must be given when the Responses are made, not beside them. Move it there."
+            )
+        columns = data.persons.roles.covariates.columns
+        syntax = None if model is None else parse_model(model, (*data.coding.items, *columns))
+        responses = data.as_binary() if preset is RASCH else data
+        if syntax is not None:
+            syntax = replace(syntax, covariates=tuple(name for name in syntax.exogenous if name in columns))
+            refuse_variables_as_labels(syntax, syntax.observed)
+            if data.moments and preset.is_lavaan:  # a published matrix may hold more than the model
+                responses = data.of_items(np.flatnonzero(data.coding.index.isin(syntax.items)))
+        predictors = tuple(name for name in columns if syntax is None or name not in syntax.covariates)
+    else:
+        frame, predictors = as_frame(data), tuple(as_names(given.get("covariates")))
+        syntax = None if model is None else parse_model(model, frame.columns)
+        if syntax is not None:
+            syntax, frame, given = _as_the_text_has_it(syntax, frame, preset, given)
+        responses = Responses.from_wide(frame, **given, **({"binary": True} if preset is RASCH else {}))
+        if preset.is_lavaan and responses.persons.group is not None:
+            responses = replace(responses, persons=responses.persons.in_order_of_appearance())
+    if syntax is not None and not syntax.factors and not preset.is_lavaan:
+        raise ModelError("The model defines no factor. Add a line such as 'theta =~ q1 + q2 + q3', or use ct.sem.")
+    responses.persons.refuse_missing_codes(set().union(*responses.coding.missing_codes))
+    return Reading(responses, Spec(syntax=syntax, predictors=predictors, preset=preset))
+
+
+def _as_the_text_has_it(
+    syntax: Syntax, frame: pd.DataFrame, preset: Preset, given: dict[str, Any]
+) -> tuple[Syntax, pd.DataFrame, dict[str, Any]]:
+    """With the text's products as columns, and its variables as items or covariates with or without bounds."""
+    refuse_variables_as_labels(syntax, syntax.observed if preset.is_lavaan else set(frame.columns))
+    bounds = given.get("bounds")
+    if isinstance(bounds, Mapping | pd.Series):
+        locate(list(bounds.keys()) if preset.is_lavaan else [], frame.columns, "bounds=")
+        bounds = dict(bounds.items())
+    elif bounds is not None and not syntax.indicators and preset.is_lavaan:
+        raise DataError(
+            "bounds=(low, high) is for indicators, and the model has none. Name the bounded variables, as in "
+            "bounds={'y': (low, high)}, or give bounds={}."
+        )
+    else:
+        bounds = (
+            {}
+            if bounds is None
+            else dict.fromkeys((*syntax.indicators, *set(as_names(given.get("items"))) - {*syntax.items}), bounds)
+        )
+    for name, parts in syntax.products.items():
+        if {*parts} & {*map(str, bounds)}:
+            line = next(each for each in syntax.statements if name in (each.lhs, each.rhs))
+            raise line.refuse("a product of a bounded variable is not supported. Add a column that holds the product.")
+    frame = with_products(frame, syntax.products)
+    # A bounded predictor may be censored, so its distribution must be modelled too.
+    if not preset.fixed_x or (preset.is_lavaan and any(name in bounds for name in syntax.exogenous)):
+        if texts := [name for name in syntax.exogenous if not holds_numbers(get_column(frame, name, "model").dtype)]:
+            raise DataError(
+                f"{listed(texts)} must hold numbers where fixed_x=False or a predictor is bounded. Make dummy columns."
+            )
+        syntax = replace(syntax, covariates=())
+    unnamed = [name for name in syntax.items if preset.is_lavaan or name not in syntax.indicators]
+    items = as_names(given.get("items", syntax.items))
+    options = {
+        "bounds": dict.fromkeys(unnamed, UNBOUNDED) | bounds,
+        "items": items + [name for name in unnamed if name not in items],
+        "covariates": list(dict.fromkeys((*syntax.covariates, *as_names(given.get("covariates"))))),
+    }
+    if given.get("binary") is True:
+        options["binary"] = [name for name in options["items"] if name in syntax.indicators or not syntax.indicators]
+    return syntax, frame, given | options
+
+
+def constrained(read: Reading, equal: Any, free: Any, fixed: Any, direct: Any) -> Spec:
+    """The specification with these options, checked against the data."""
+    responses, spec, roles = read.responses, read.spec, read.responses.persons.roles
+    if spec.classes and roles.group is not None:
+        raise ModelError("group= cannot be combined with latent classes. Give the column in class_covariates= instead.")
+    if roles.class_covariates.columns and not spec.classes:
+        raise ModelError("class_covariates= belongs to a mixture. Use ct.mixture, or give them as covariates=.")
+    if spec.classes and spec.classes > 1:
+        responses.require_persons("A mixture")
+    free = read_per_item("free", free, '{"item": ["b"]}')
+    if isinstance(fixed, Fit):
+        raise ModelError("fixed= takes anchor items, not a fit. Give fit.calibration.")
+    fixed = read_fixed(fixed.model if isinstance(fixed, Calibration) else fixed, responses.coding, spec.syntax)
+    if roles.group is None and not spec.classes and (as_names(equal) or (free and not fixed)):
+        raise ModelError(
+            "equal= and free= say what groups share, and there are none. Give group= too, or leave them out."
+        )
+    direct = read_per_item("direct", direct, '{"item": ["covariate"]}')
+    if any(direct.values()) and not roles.covariates.columns:
+        raise ModelError("direct= gives effects of covariates, and there are none. Name them in covariates= too.")
+    if spec.syntax is not None:
+        spec.syntax.require_freeable(free)
+    if equal is None:
+        equal = () if roles.group is None else spec.preset.among(("alpha", "b"))
+    return replace(spec, equal=read_equal(equal, spec.preset), free=free, fixed=fixed, direct=direct)
+
+
+def fitted(
+    read: Reading, spec: Spec, se: str | None, engine: str, points: int | None, n_jobs: int | None = None
+) -> Fit:
+    """The fit, with its warnings given."""
+    require_choice("engine", engine, ("auto", "semopy", "native"))
+    if points is not None:
+        require_count("quadrature_points", points)
+    spec = replace(spec, se=read_se(se, read.responses, spec.preset), engine=engine, quadrature_points=points)
+    solution = estimate(read.responses, spec, n_jobs=n_jobs)
+    require_keyed(solution, spec.fixed, "leave it out of fixed=, or release it with free=")
+    for caution in rasch_cautions(solution) if spec.preset is RASCH else ():
+        warn(caution)
+    return announced(solution)
+
+
+def read_se(se: str | None, responses: Responses, preset: Preset) -> str:
+    """The `se=` option, checked."""
+    designed = responses.persons.weights is not None or responses.persons.cluster is not None
+    if se is None:
+        return "standard" if responses.moments else "robust" if designed else preset.se
+    require_choice("se", se, ("robust", "standard"))
+    if se == "robust":
+        responses.require_persons('se="robust"')
+    elif designed:
+        raise ModelError('se="standard" would ignore the weights or clusters, and be too small. Use se="robust".')
+    return se

@@ -1,0 +1,38 @@
+"""A model with its ties cut and further parameters freed, in which to test whether they are needed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from contirt.arrays import Array
+from contirt.model.cells import CellMap, cells_of
+from contirt.model.reduced import Reduced, needs_reduction
+from contirt.model.rows import FIXED, Rows
+from contirt.model.table import ParameterTable, layout_of
+
+
+@dataclass(frozen=True, eq=False)
+class Widened(CellMap):
+    """Each of `rows` is a free parameter of its own: the model's free rows, and then those that were added."""
+
+    rows: Rows
+    reduced: Reduced | None
+
+    @classmethod
+    def of(cls, table: ParameterTable, added: Rows | None = None) -> Widened:
+        """`added` may be of any blocks, and must be zero in `table`."""
+        rows, named = Rows.joined([table.rows[table.rows.free != FIXED], *([added] if added else [])]), table.variables
+        layout = layout_of(Rows.joined([table.rows, *([added] if added else [])]), named, table.family)
+        free, values = layout.filled(FIXED, len(table.blocks)), layout.defaults(len(table.blocks))
+        values.cells[table.rows.block, cells_of(table.rows, named, layout)] = table.rows.value
+        free.cells[rows.block, cells_of(rows, named, layout)] = np.arange(len(rows))
+        cells = CellMap(free, values)
+        reduced = Reduced.of(cells, len(named.factors), table.family.has_variance) if needs_reduction(cells) else None
+        return cls(free, values, rows, reduced)
+
+    def embedding(self, table: ParameterTable) -> Array:
+        """(its parameters, the table's): 1 where one is the other."""
+        own = table.rows.free[table.rows.free != FIXED]
+        return np.eye(table.size + 1, table.size)[np.append(own, np.full(self.size - len(own), -1))]

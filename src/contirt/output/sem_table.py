@@ -1,0 +1,148 @@
+"""A solution's parameters as lavaan lays them out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from contirt.arrays import Array, Matrix, diagonal
+from contirt.inference.quantities import chooser, label_of, standard_errors
+from contirt.inference.solution import Solution
+from contirt.inference.standardised import standardise
+from contirt.model.listing import Row, block_rows
+from contirt.model.parameters import Parameters
+
+
+class SemRows:
+    """The rows of every block, and then the defined parameters."""
+
+    def __init__(self, solution: Solution) -> None:
+        table, self.solution = solution.table, solution
+        zeros = solution.spec.preset.is_lavaan
+        found = [(block, row) for block in range(len(table.blocks)) for row in block_rows(table, block, zeros=zeros)]
+        self.blocks, self.rows = [block for block, _ in found], list[Row](row for _, row in found)
+        self.cells, self.defined = (self.blocks, [row.cell for row in self.rows]), list(table.formulas.definitions)
+
+    def names(self) -> dict[str, list[object]]:
+        """The columns that say what each row is."""
+        table, defined = self.solution.table, self.defined
+        return {
+            "lhs": [*(row.lhs.name for row in self.rows), *defined],
+            "op": [*(row.op for row in self.rows), *[":="] * len(defined)],
+            "rhs": [
+                *("" if row.rhs is None else row.rhs.name for row in self.rows),
+                *(each.line.partition(":=")[2].replace(" ", "") for each in table.formulas.definitions.values()),
+            ],
+            "block": [*(table.blocks[block] for block in self.blocks), *[self._no_block] * len(defined)],
+        }
+
+    @property
+    def _no_block(self) -> object:
+        blocks = self.solution.table.blocks
+        return blocks[0] if len(blocks) == 1 else ""
+
+    @property
+    def labels(self) -> list[str]:
+        """The user's label of each row, if it has one."""
+        return [*(row.label for row in self.rows), *self.defined]
+
+    def named(self) -> dict[str, int]:
+        """The rows that `params` names beside those of items: free paths and covariances, labels and definitions."""
+        table, found = self.solution.table, dict[str, int]()
+        for place, (block, row) in enumerate(zip(self.blocks, self.rows, strict=True)):
+            is_path = row.rhs and row.lhs != row.rhs and row.op != "|" and (row.op, row.rhs.kind) != ("=~", "item")
+            if is_path and row.rhs and table.free.cells[block, row.cell] >= 0:
+                where = label_of([table.blocks[block]] if len(table.blocks) > 1 else [])
+                found[f"{row.lhs.name}{row.op}{row.rhs.name}{where}"] = place
+        for place, label in enumerate(self.labels):
+            found |= {label: place} if label and label not in found else {}
+        return found
+
+    def _defined(self, parameters: Parameters) -> Array:
+        formulas = self.solution.table.formulas
+        return formulas.named(parameters)[..., len(formulas.labels) :]
+
+    def values(self, parameters: Parameters) -> Array:
+        """(..., rows), at any parameters of the table."""
+        if parameters.layout.extras:
+            reported = parameters.reported_extras()
+            (parameters := parameters.copy()).extras[:] = reported
+        return np.concatenate([parameters.cells[..., *self.cells], self._defined(parameters)], -1) + 0.0
+
+    def standardised(self, latent_only: bool = False) -> Callable[..., Array]:
+        """The same as a function that standardises first, by default at the fit's covariance of the covariates."""
+        latent, fitted = len(self.solution.table.factors) if latent_only else None, self.solution.covariate_moments[1]
+        return lambda parameters, cov=fitted: self.values(standardise(parameters, cov, latent))
+
+    @cached_property
+    def jacobian(self) -> Matrix:
+        """Of `values`, by the free parameters."""
+        table, x = self.solution.table, self.solution.x
+        if table.layout.extras:
+            return sparse.csr_array(np.nan_to_num(table.jacobian(self.values, x)))
+        own = chooser(table.free.cells[self.cells], table.size)
+        return sparse.vstack([own, table.jacobian(self._defined, x)], format="csr") if self.defined else own
+
+    def errors(self) -> Array:
+        """Of `values`: zero for what is fixed, and NaN for what is on a boundary or rests on nothing else."""
+        flags, sizes = self.solution.without_error, abs(self.jacobian)
+        return np.where(
+            (sizes @ flags > 0) & (sizes @ ~flags == 0), np.nan, standard_errors(self.solution, self.jacobian)
+        )
+
+
+def sem_table(solution: Solution, standardized: bool = False, level: float = 0.95) -> pd.DataFrame:
+    """The table of `sem_params()`."""
+    rows, table = SemRows(solution), solution.table
+    est, reference = rows.values(solution.parameters), solution.reference(rows.jacobian)
+    se = rows.errors()
+    z, reach = est / np.where(se > 0, se, np.nan), np.where(se > 0, reference.reach(1 - level) * se, se)
+    columns = rows.names() | {"est": est, "se": se, "z": z, "pvalue": reference.pvalue(z), "label": rows.labels}
+    columns |= {"lower": est - reach, "upper": est + reach}
+    if standardized:
+        values, jacobian = (
+            rows.standardised()(solution.parameters),
+            np.nan_to_num(table.jacobian(rows.standardised(), solution.x)),
+        )
+        errors = np.where(np.isnan(values + se), np.nan, standard_errors(solution, jacobian))
+        errors[errors < 1e-10] = 0.0  # as of a variance of 1
+        reach = np.where(errors > 0, solution.reference(jacobian).reach(1 - level) * errors, errors)
+        columns |= {"std_lv": rows.standardised(True)(solution.parameters), "std_all": values, "std_all_se": errors}
+        columns |= {"std_all_lower": values - reach, "std_all_upper": values + reach}
+    return pd.DataFrame(columns)
+
+
+def by_variable(solution: Solution, parts: list[pd.DataFrame] | list[pd.Series]) -> pd.DataFrame | pd.Series:
+    """Each block's table, under an index level `block` if there are several."""
+    if len(parts) == 1:
+        return parts[0]
+    return pd.concat(parts, keys=range(len(parts)), names=["block"]).rename(
+        index=dict(enumerate(solution.table.blocks)), level=0
+    )
+
+
+def r_squared(solution: Solution) -> pd.Series:
+    """The table of `r2()`."""
+    table, cells = solution.table, standardise(solution.parameters, solution.covariate_moments[1])
+    rows, named, parts = table.rows, table.variables, []
+    left = np.hstack([cells.psi, diagonal(cells.disturbance)])
+    for block, answered in enumerate(table.answered):
+        own = rows[(rows.block == block) & rows.acts & (rows.is_loading | (rows.op == "~"))]
+        chosen = [n for n in (*named.observed[answered], *named.latent) if n in set(own.target.tolist())]
+        index = pd.Index([named.numbered[n].name for n in chosen], name="variable", tupleize_cols=False)
+        parts.append(pd.Series(1 - left[block, chosen], index, name="r2"))
+    return by_variable(solution, parts)
+
+
+def loadings(solution: Solution) -> pd.DataFrame:
+    """The table of `loadings()`."""
+    table, cells = solution.table, standardise(solution.parameters, solution.covariate_moments[1])
+    values = np.concatenate([cells.loadings, cells.paths[..., : table.layout.factors]], 1)
+    values = np.where(table.measures, values[:, table.variables.observed, : len(table.factors)], 0.0)
+    shown, index = table.measures.any((0, 2)) & table.answered, solution.responses.coding.index
+    columns = pd.Index(table.factors, name="factor")
+    return by_variable(solution, [pd.DataFrame(v[s], index[s], columns) for v, s in zip(values, shown, strict=True)])
