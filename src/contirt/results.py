@@ -281,6 +281,7 @@ class Fit:
 
     def item_bands(self, bands: int = 5) -> pd.DataFrame:
         """Each item's observed and expected mean raw score in bands of θ."""
+        self._require_factors("item_bands()")
         return item_fit.item_bands(self.solution, bands)
 
     def local_dependence(self) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from contirt.arrays import Array, outer
-from contirt.estimation.maximum import restrained_maximum
+from contirt.estimation.maximum import NEAR, restrained_maximum
 from contirt.estimation.optimiser import approach
 from contirt.estimation.starts import item_moments, start_values, variance_floor
 from contirt.inference.solution import Solution
@@ -15,7 +15,6 @@ from contirt.model.spec import Spec
 
 _STARTS = 4
 _LEAST_UNIQUENESS = 1e-4  # that of `variance_floor`
-_NEAR = 1e-5  # a tolerance
 
 
 def exploratory(problem: Problem, spec: Spec, rotation: Rotation) -> Solution:
@@ -25,10 +24,8 @@ def exploratory(problem: Problem, spec: Spec, rotation: Rotation) -> Solution:
         problem, moments, _classical_loadings(moments.correlations, rotation.factors, rng), _LEAST_UNIQUENESS
     )
     floor = variance_floor(table, moments, x)
-    x, _, _, sites = approach(problem, x, floor, None, _NEAR)
-    parameters = table.expand(x)
-    parameters.cells[0] = rotation.applied(parameters[0], rng).cells
-    optimum = restrained_maximum(problem, table.average(parameters), floor, sites)
+    x, _, _, sites = approach(problem, x, floor, None, NEAR)
+    optimum = restrained_maximum(problem, table.average(rotation.best(table.expand(x), rng)), floor, sites)
     return Solution(problem, spec, floor=floor, engine="native", **vars(optimum))
 
 

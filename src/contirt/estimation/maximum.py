@@ -16,6 +16,7 @@ from contirt.model.scale import oriented
 from contirt.model.spec import TOLERANCE
 from contirt.model.tokens import refusal
 
+NEAR = 1e-5  # the tolerance of a search that leaves the constraints out
 _ROUNDS = 25
 _STIFFEST = 1e3  # times the information about a constraint
 _MET = 1e-6  # standard errors
@@ -31,7 +32,12 @@ def maximise(
     tolerance: float = TOLERANCE,
 ) -> Optimum:
     """The maximum nearest to `x`. Factors point the default way, or that of `like`. `metric` is that of `climb`."""
-    table, (x, _, _, sites) = problem.table, approach(problem, x, floor, metric, tolerance)
+    table = problem.table
+    if table.constraints is None:
+        x, _, _, sites = approach(problem, x, floor, metric, tolerance)
+    else:
+        x, _, _, sites = approach(problem, x, floor, None, NEAR)
+        x = table.average(table.constraints.nearest(table.expand(x)))
     for _ in range(6):
         optimum = restrained_maximum(problem, oriented(table, x, like), floor, sites, tolerance=tolerance)
         if oriented(table, optimum.x, like) is optimum.x:

@@ -94,6 +94,11 @@ class ItemQuantities:
         return [column + name for column in self.columns for name in names]
 
 
+def _slopes(moved: Array) -> Array:
+    """From values after a complex step; zero where a value is infinite or has no meaning."""
+    return np.where(np.isfinite(moved), moved.imag, 0.0) / _STEP
+
+
 def chooser(positions: Array, size: int) -> Matrix:
     """The Jacobian of these free parameters, or of nothing at -1."""
     return sparse.csr_array(
@@ -164,7 +169,7 @@ class Quantities:
         for mean_error, cov_error in solution.covariate_sample.errors(slopes):
             copies = Parameters(parameters.layout, np.tile(parameters.cells + 0j, (len(mean_error), 1, 1)))
             moved = function(copies, (mean + 1j * _STEP * mean_error, cov + 1j * _STEP * cov_error))
-            found.append(np.nan_to_num(moved.imag).reshape(len(mean_error), size) / _STEP)
+            found.append(_slopes(moved).reshape(len(mean_error), size))
         errors = np.vstack(found).T
         return np.where(abs(errors) < 1e-12, 0.0, errors)
 
@@ -190,7 +195,7 @@ class Quantities:
             moved = np.tile(x.astype(complex), (span.stop - span.start, 1))
             moved[np.arange(len(moved)), positions[span]] += 1j * _STEP
             (at := table.expand(moved)).by_item.imag[:] = 0.0  # a label may put the parameter in an item's cell too
-            result[positions[span]] = np.nan_to_num(function(at).imag).reshape(len(moved), size) / _STEP
+            result[positions[span]] = _slopes(function(at)).reshape(len(moved), size)
         return result.T.tocsr()
 
     @cached_property
@@ -201,7 +206,7 @@ class Quantities:
         kinds = table.free.by_item.shape[1]
         moved = Parameters(table.layout, np.tile(solution.parameters.cells.astype(complex), (kinds, 1, 1)))
         moved.by_item[np.arange(kinds), :, np.arange(kinds)] += 1j * _STEP
-        slopes = np.nan_to_num(self.item_values(moved).imag).reshape(kinds, -1) / _STEP
+        slopes = _slopes(self.item_values(moved)).reshape(kinds, -1)
         positions = np.tile(table.free.by_item[self.items.rows[0], :, self.items.rows[1]].T, len(self.items.columns))
         kind, quantity = np.nonzero((positions >= 0) & (slopes != 0))
         jacobian = sparse.csr_array(

@@ -28,6 +28,9 @@ class Constraints(Protocol):
 
     def values(self, parameters: Parameters) -> Array: ...
 
+    def nearest(self, parameters: Parameters) -> Parameters:
+        """Parameters with the same likelihood that meet the constraints, if there are any; else these."""
+
 
 @dataclass(frozen=True, eq=False)
 class Formulas:
@@ -88,6 +91,10 @@ class Formulas:
         """(..., constraints)."""
         found = self._named(parameters)
         return _stacked([each.expression.value(found) for each in self.constraints], parameters)
+
+    def nearest(self, parameters: Parameters) -> Parameters:
+        """These, since a user's constraints cost likelihood."""
+        return parameters
 
 
 def _stacked(values: list[Array], like: Parameters) -> Array:

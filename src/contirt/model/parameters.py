@@ -135,6 +135,11 @@ class Parameters:
         return self.coefs[..., : self.layout.factors, :].mT
 
     @property
+    def slopes(self) -> Array:
+        """(items + factors, factors): a copy of the loadings, above the paths among factors."""
+        return np.concatenate([self.loadings, self.paths[..., : self.layout.factors]], -2)
+
+    @property
     def intercepts(self) -> Array:
         """(items,)."""
         return self.coefs[..., self.layout.factors, :]
@@ -222,7 +227,6 @@ class Parameters:
         """(items + factors, factors): what each factor's indicators load, over their standard deviation."""
         effects = self.total_effects()
         cov = effects @ self.disturbance @ effects.mT
-        loadings = np.concatenate([self.loadings, self.paths[..., : self.layout.factors]], -2)
         explained = ((self.loadings @ cov) * self.loadings).sum(-1)
         variances = np.concatenate([explained + self.psi, diagonal(cov)], -1)
-        return loadings * np.sqrt(diagonal(cov)[..., None, :] / (variances[..., None] + 1e-300))
+        return self.slopes * np.sqrt(diagonal(cov)[..., None, :] / (variances[..., None] + 1e-300))

@@ -76,17 +76,29 @@ class Rotation:
         slopes = slopes - slopes.mT if self.is_orthogonal else slopes @ np.linalg.inv(parameters.disturbance)
         return slopes[..., self._pairs[0], self._pairs[1]]
 
-    def applied(self, parameters: Parameters, rng: np.random.Generator) -> Parameters:
-        """One block at the best of many rotations. Factors come in the order of their items, and point their way."""
-        units, result = self._units(parameters), parameters.copy()
-        unrotated = parameters.loadings @ np.linalg.cholesky(parameters.disturbance) / units
+    def best(self, parameters: Parameters, rng: np.random.Generator) -> Parameters:
+        """At the best of many rotations. Factors come in the order of their items, and point their way."""
+        unrotated = self._unrotated(parameters)[0]
         turns = np.linalg.qr(rng.normal(size=(_STARTS, self.factors, self.factors)))[0]
         turns, complexity = self._descend(unrotated, turns, 1e-3, 120)
-        (turn,), _ = self._descend(unrotated, turns[[np.nanargmin(complexity)]], 1e-6, 500)
-        loadings = unrotated @ np.linalg.inv(turn).T
+        loadings = unrotated @ np.linalg.inv(turn := turns[np.nanargmin(complexity)]).T
         order = np.argsort(np.arange(len(loadings)) @ loadings**4 / (loadings**4).sum(0))
-        turn = (turn * np.where(loadings.sum(0) < 0, -1, 1))[:, order]
-        result.loadings[:], result.disturbance[:] = unrotated @ np.linalg.inv(turn).T * units, turn.T @ turn
+        return self._turned(parameters, (turn * np.where(loadings.sum(0) < 0, -1, 1))[:, order])
+
+    def nearest(self, parameters: Parameters) -> Parameters:
+        """At the minimum that is nearest to them."""
+        return self._turned(parameters, self._unrotated(parameters)[1].T)
+
+    def _unrotated(self, parameters: Parameters) -> tuple[Array, Array]:
+        """The standardised loadings on uncorrelated factors, and the root of the factors' correlations."""
+        root = np.linalg.cholesky(parameters.disturbance[0])
+        return parameters.loadings[0] @ root / self._units(parameters[0]), root
+
+    def _turned(self, parameters: Parameters, start: Array) -> Parameters:
+        unrotated, result = self._unrotated(parameters)[0], parameters.copy()
+        (turn,), _ = self._descend(unrotated, start[None], 1e-7, 500)
+        result.loadings[:] = unrotated @ np.linalg.inv(turn).T * self._units(parameters[0])
+        result.disturbance[:] = turn.T @ turn
         return result
 
     def _descend(self, unrotated: Array, turns: Array, tolerance: float, steps: int) -> tuple[Array, Array]:

@@ -46,7 +46,8 @@ def _percent(share: float) -> str:
 
 def _item_notes(quantities: Quantities) -> Iterator[str]:
     solution, coding = quantities.solution, quantities.solution.responses.coding
-    against = ((solution.parameters.loadings < 0) & quantities.items.loads).any((0, 2))
+    slopes = solution.parameters.slopes[:, solution.table.variables.observed, : len(solution.table.factors)]
+    against = ((slopes < 0) & quantities.items.loads).any((0, 2))
     if (against := against & ~coding.unbounded & (not solution.spec.rotation)).any():
         yield f"These items run against theta, so their a and alpha are negative: {listed(coding.index[against], 30)}."
     if coding.reverse.any():

@@ -141,8 +141,7 @@ def r_squared(solution: Solution) -> pd.Series:
 def loadings(solution: Solution) -> pd.DataFrame:
     """The table of `loadings()`."""
     table, cells = solution.table, standardise(solution.parameters, solution.covariate_moments[1])
-    values = np.concatenate([cells.loadings, cells.paths[..., : table.layout.factors]], 1)
-    values = np.where(table.measures, values[:, table.variables.observed, : len(table.factors)], 0.0)
+    values = np.where(table.measures, cells.slopes[:, table.variables.observed, : len(table.factors)], 0.0)
     shown, index = table.measures.any((0, 2)) & table.answered, solution.responses.coding.index
     columns = pd.Index(table.factors, name="factor")
     return by_variable(solution, [pd.DataFrame(v[s], index[s], columns) for v, s in zip(values, shown, strict=True)])

@@ -20,7 +20,15 @@ from contirt.model.table import build_table
 from contirt.results import Fit, announced
 from contirt.scoring.model import ScoringModel
 from contirt.workflows.align_loss import AlignmentLoss
-from contirt.workflows.common import printed, refit, require_groups, require_level, require_untied, solution_of
+from contirt.workflows.common import (
+    printed,
+    refit,
+    require_groups,
+    require_items_only,
+    require_level,
+    require_untied,
+    solution_of,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,6 +78,7 @@ def align(fit: Fit, *, level: float = 0.001) -> Alignment:
     """
     solution = solution_of(fit, "ct.align")
     require_groups(solution, "ct.align")
+    require_items_only(solution, "ct.align")
     require_level(level)
     require_untied(solution, "ct.align")
     _require_alignable(solution)

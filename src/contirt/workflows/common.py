@@ -38,6 +38,15 @@ def require_groups(solution: Solution, workflow: str, remedy: str = "Fit the mod
         raise ModelError(f"{workflow} compares groups, and this fit has none. {remedy}")
 
 
+def require_items_only(solution: Solution, workflow: str) -> None:
+    """Refuse a model that is more than items on factors, or whose scale rests on markers."""
+    if solution.spec.preset.is_lavaan or solution.table.reduced or solution.responses.coding.unbounded.any():
+        raise ModelError(
+            f"{workflow} compares the items of a measurement model. Fit that part with ct.crm(model=), or test this "
+            "model's equalities with fit.score_test() and what it omits with fit.modindices()."
+        )
+
+
 def require_untied(solution: Solution, workflow: str) -> None:
     """Refuse a model whose labels leave it no configural form."""
     rows = solution.table.rows

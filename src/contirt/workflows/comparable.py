@@ -91,7 +91,11 @@ def _clusters(responses: Responses, rows: Array) -> Array:
 def structures_match(restricted: ParameterTable, general: ParameterTable) -> bool:
     """Whether both have the same factors and paths among them, so that their constraints can be compared."""
     count = len(general.factors)
-    if len(restricted.factors) != count:
+    if (
+        len(restricted.factors) != count
+        or restricted.structural[count:] != general.structural[count:]
+        or general.constraints
+    ):
         return False
     among = [table.acts.paths[0, :, :count] for table in (restricted, general)]
     return count == 1 or (restricted.factors == general.factors and np.array_equal(among[0], among[1]))

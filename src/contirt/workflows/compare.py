@@ -72,6 +72,6 @@ def _test(first: Solution, second: Solution) -> tuple[RatioTest, str]:
         test = likelihood_ratio(restricted, general)
         if not np.isnan(test.pvalue):
             checked = structures_match(restricted.table, general.table)
-            return test, "" if checked else "the factors differ, so nesting is assumed"
+            return test, "" if checked else "the structures differ, so nesting is assumed"
         obstacle = "the larger model fits worse"
     return RatioTest(np.nan, general.table.npar - restricted.table.npar, np.nan), f"no test: {obstacle}"

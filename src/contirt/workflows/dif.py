@@ -14,7 +14,7 @@ from contirt.data.columns import as_names, locate
 from contirt.errors import ModelError, listed, require_choice
 from contirt.inference.solution import Solution
 from contirt.results import Fit, announced
-from contirt.workflows.common import printed, require_groups, require_level, solution_of
+from contirt.workflows.common import printed, require_groups, require_items_only, require_level, solution_of
 from contirt.workflows.dif_effects import COLUMNS, Effects
 from contirt.workflows.dif_search import Hypotheses, ItemTests, purify, scan
 
@@ -94,6 +94,7 @@ def dif(fit: Fit, anchors: Any = None, *, adjust: str = "holm", level: float = 0
         If nothing is left to test, or the anchors do not link the groups.
     """
     solution = solution_of(fit, "ct.dif")
+    require_items_only(solution, "ct.dif")
     require_choice("adjust", adjust, ADJUSTMENTS)
     require_level(level)
     if len(solution.table.blocks) == 1 and solution.table.covariates:
