@@ -54,6 +54,8 @@ nav:
       - Groups: groups.md
       - Linking: linking.md
       - Mixtures: mixtures.md
+      - From lavaan to a paper: sem.md
+      - Exploratory factors: efa.md
       - Model syntax: syntax.md
       - Diagnostics: diagnostics.md
       - Plots and the report: plots.md

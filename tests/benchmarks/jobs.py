@@ -43,6 +43,14 @@ def rasch(data, se, **options):
     return ct.rasch(data, se=se, **options)
 
 
+def sem(data, se, **options):
+    return ct.sem(data, bounds=sim.BOUNDS, se=se, **options)
+
+
+def efa(data, se):
+    return ct.efa(data, bounds=sim.BOUNDS, se=se, factors=range(1, 7))
+
+
 def long_crm(data, se):
     return ct.crm(
         ct.Responses.from_long(data, person="person", item="item", response="score", bounds=sim.BOUNDS), se=se
@@ -100,6 +108,7 @@ def factor_model(count, items_each):
 
 
 FIVE_FACTORS, SIX_FACTORS = factor_model(5, 6), factor_model(6, 4)
+MEDIATION = factor_model(3, 4) + "\nf1 ~ a*f0\nf2 ~ b*f1 + f0\nindirect := a*b"
 SIX_CENSORED = partial(sim.censored_factors, count=6, items_each=4, share=0.16)
 LINEAR_PEERS = (lavaan(), Semopy())
 TWO_CLASSES = partial(sim.classes, items=10, count=2)
@@ -162,5 +171,14 @@ JOBS = [
         fitting(model=SIX_FACTORS, binary=True), seconds=2),
     Job("test-of-fit-5000x20", 5000, lambda n: sim.tenths(sim.plain(n, 20)),
         after_fitting(lambda fit: fit.fit_measures(), rounding=True)),
+
+    Job("sem-standardised-300x12", 300, partial(sim.factors, count=3, items_each=4),
+        fitting(sem, lambda fit: fit.sem_params(standardized=True), model=MEDIATION),
+        (lavaan("lavaan_standardised", model=MEDIATION),), speedup=3),
+    Job("sem-bootstrap-1000x12", 1000, partial(sim.factors, count=3, items_each=4),
+        fitting(sem, bootstrap, model=MEDIATION),
+        (lavaan("lavaan_bootstrap", model=MEDIATION, replicates=1000),), speedup=20),
+    Job("efa-2000x30", 2000, partial(sim.factors, count=5, items_each=6), fitting(efa, lambda found: found.table),
+        (lavaan("lavaan_efa"),), speedup=20),
 ]
 # fmt: on

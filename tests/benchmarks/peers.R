@@ -14,7 +14,11 @@ lavaan_fit <- function(data, model = one_factor(data), missing = "listwise", ...
 
 lavaan_scores <- function(data, ...) lavPredict(lavaan_fit(data, ...))
 
-lavaan_bootstrap <- function(data, replicates) lavaan_fit(data, se = "bootstrap", bootstrap = replicates)
+lavaan_bootstrap <- function(data, replicates, ...) lavaan_fit(data, se = "bootstrap", bootstrap = replicates, ...)
+
+lavaan_standardised <- function(data, model) standardizedSolution(sem(model, data, meanstructure = TRUE))
+
+lavaan_efa <- function(data) efa(data, nfactors = 1:6)
 
 lavaan_ladder <- function(data) {
   fit <- function(...) lavaan_fit(data, group = "group", group.equal = c(...))

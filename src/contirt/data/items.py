@@ -44,6 +44,25 @@ def check_items(responses: Responses, estimated: Array, own: Array) -> None:
             )
 
 
+def check_units(responses: Responses) -> None:
+    """Refuse a variable without bounds whose size would drown its parameters in rounding error."""
+    coding = responses.coding
+    if not coding.unbounded.any():
+        return
+    grid = responses.grid.sample(20_000)
+    values, counts = np.where(grid.per_item(coding.unbounded), grid.values, 0.0), np.maximum(grid.item_counts, 1)
+    mean = grid.by_item(np.nan_to_num(values)) / counts
+    sd = np.sqrt(grid.by_item(np.nan_to_num(values - grid.per_item(mean)) ** 2) / counts)
+    for item in np.flatnonzero(coding.unbounded & (sd > 0)):
+        name = f"Variable {shown(coding.items[item])} has a mean of {mean[item]:.3g} and an SD of {sd[item]:.3g}"
+        if not 1e-6 < sd[item] < 1e6:
+            raise DataError(
+                f"{name}, and an SD must lie between 1e-6 and 1e6. Give it another unit, such as thousands."
+            )
+        if abs(mean[item]) > 1e4 * sd[item]:
+            raise DataError(f"{name}, which is too far from zero to fit. Subtract a number near its mean.")
+
+
 def two_valued(responses: Responses) -> list[Hashable]:
     """The rounded items whose responses take only two values, and so show neither their unit nor their origin."""
     grid, coding = responses.grid, responses.coding

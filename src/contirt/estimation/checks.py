@@ -7,7 +7,7 @@ from scipy import sparse
 
 from contirt.arrays import Array
 from contirt.data.grid import Grid
-from contirt.data.items import check_duplicates, check_items
+from contirt.data.items import check_duplicates, check_items, check_units
 from contirt.data.responses import Responses
 from contirt.errors import DataError, ModelError, listed, shown
 from contirt.model.spec import Spec
@@ -54,6 +54,7 @@ def check_model(responses: Responses, spec: Spec, table: ParameterTable) -> None
         raise ModelError(f"With {counted}, quadrature_points must be at least {least}. Raise it, or leave it out.")
     if not responses.moments:
         _check_items(responses, table)
+        check_units(responses)
         check_duplicates(responses)
         _check_links(responses, table)
         _check_covariates(responses, table)

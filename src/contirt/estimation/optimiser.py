@@ -179,7 +179,7 @@ def _bounded_step(information: Array, gradient: Array, least: Array) -> Array:
         held |= crossing
     step = np.maximum(step, least)
     if step @ gradient < 0:  # holding some has turned the step downhill
-        step = np.maximum(gradient / (abs(diagonal(information)) + 1e-12), least)
+        step = np.maximum(gradient / (abs(diagonal(information)) + 1e-30), least)
     return step
 
 

@@ -31,7 +31,7 @@ def refuse_unidentified(solution: Solution) -> None:
     if not np.isfinite(solution.information).all() or _improper(solution) or steep_items(solution):
         return
     kept, information = np.flatnonzero(~solution.held), solution.free_information
-    sizes = outer(np.sqrt(abs(diagonal(information)) + 1e-12))
+    sizes = outer(np.sqrt(abs(diagonal(information)) + 1e-30))
     values, vectors = np.linalg.eigh(information / sizes)
     flat = abs(values) < SINGULAR
     if solution.problem.objective.has_terms:

@@ -22,7 +22,7 @@ class Factorisation:
     """Of a symmetric matrix scaled to a unit diagonal, with `damping` added to that diagonal."""
 
     def __init__(self, matrix: Array, damping: float = 0.0) -> None:
-        self.scale = 1 / np.sqrt(abs(diagonal(matrix)) + 1e-12)
+        self.scale = 1 / np.sqrt(abs(diagonal(matrix)) + 1e-30)
         self.roots: list[tuple[slice, Array]] = []
         self.is_positive = True
         for span in independent_spans(matrix):

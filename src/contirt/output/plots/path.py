@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.path import Path
 
 from contirt.arrays import Array
 from contirt.output.plots.canvas import GREY, prepared
-from contirt.output.plots.shapes import Node, arc, arrow, box, link, oval, spaced
+from contirt.output.plots.shapes import Node, arc, arrow, box, loading, oval, spaced
 from contirt.output.plots.view import View
 from contirt.scoring.model import ScoringModel
 
@@ -49,7 +48,7 @@ def path_diagram(ax: Axes | None, model: ScoringModel, block: int, items: Array 
         ax.text(6.05, -0.12, "ψ", va="center", fontsize="small", color=GREY)
     for item, own in boxes.items():
         for place, factor in enumerate(np.flatnonzero(parameters.loadings[item])):
-            _loading(ax, factors[factor].right, own.left, parameters.loadings[item, factor], place)
+            loading(ax, factors[factor].right, own.left, parameters.loadings[item, factor], place)
         for covariate in np.flatnonzero(parameters.coefs[count + 1 :, item]):
             corner = own.left - [0, 0.11]  # clear of the loading's value
             arrow(ax, covariates[covariate].right, corner, parameters.coefs[count + 1 + covariate, item], 0.3)
@@ -84,11 +83,3 @@ def _factors(ax: Axes, model: ScoringModel, predicts: Array, height: float, has_
         3.2 if has_covariates or depth.any() else 2.2, 2.05 if has_covariates else 0.9, depth.max() + 1
     )
     return [oval(ax, *each) for each in zip(model.factors, columns[depth], rows, strict=True)]
-
-
-def _loading(ax: Axes, start: Array, end: Array, value: float, place: int) -> None:
-    """An item's first loading ends level, so that its value lines up with the item. Any others run straight."""
-    if place:
-        arrow(ax, start, end, value, 0.7 / place)
-    else:
-        link(ax, None, None, value, end - [0.35, 0], arrowstyle="-|>", path=Path([start, end - [0.6, 0], end]))

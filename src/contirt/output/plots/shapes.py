@@ -72,3 +72,11 @@ def link(ax: Axes, start: Any, end: Any, value: float, label_at: Array, **shape:
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
     text = f"{value:.2f}".replace("-", "−")
     ax.text(label_at[0], label_at[1], text, ha="center", va="center", fontsize="x-small", color="black", bbox=backing)
+
+
+def loading(ax: Axes, start: Array, end: Array, value: float, place: int) -> None:
+    """An item's first loading ends level, so that its value lines up with the item. Any others run straight."""
+    if place:
+        arrow(ax, start, end, value, 0.7 / place)
+    else:
+        link(ax, None, None, value, end - [0.35, 0], arrowstyle="-|>", path=Path([start, end - [0.6, 0], end]))

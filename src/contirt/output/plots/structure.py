@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from contirt.arrays import Array
 from contirt.inference.solution import Solution
 from contirt.model.rows import Variable
 from contirt.output.plots.canvas import literal, prepared
-from contirt.output.plots.shapes import Node, arc, arrow, box, link, oval, spaced
+from contirt.output.plots.shapes import Node, arc, arrow, box, link, loading, oval, spaced
 from contirt.output.sem_table import SemRows
 
 _MOST_INDICATORS = 30
@@ -29,6 +30,7 @@ class Structure:
     paths: list[Edge]
     covariances: list[Edge]
     columns: list[list[Variable]]
+    indicators: list[Variable]
     title: str
 
     @classmethod
@@ -53,7 +55,7 @@ class Structure:
             )
         title = "Standardised estimates" + f": {len(last)} of {len(every):,} indicators" * (len(last) < len(every))
         blocks = solution.table.blocks
-        return cls(paths, covariances, columns, title + f" ({literal(blocks[block])})" * (len(blocks) > 1))
+        return cls(paths, covariances, columns, last, title + f" ({literal(blocks[block])})" * (len(blocks) > 1))
 
     @property
     def size(self) -> tuple[float, float]:
@@ -68,13 +70,16 @@ class Structure:
         ax.set_axis_off()
         ax.set_title(self.title, fontsize="medium")
         places = np.linspace(1.3, width - 1.3, len(self.columns))
-        nodes = {
-            name: (oval if name.kind == "factor" else box)(ax, name.name, x, y)
-            for x, column in zip(places, self.columns, strict=True)
-            for name, y in zip(column, spaced(len(column), height), strict=True)
-        }
+        nodes, drawn = dict[Variable, Node](), Counter[Variable]()
+        for x, column in reversed(list(zip(places, self.columns, strict=True))):
+            for name, y in zip(column, self._heights(column, nodes, height), strict=True):
+                nodes[name] = (oval if name.kind == "factor" else box)(ax, name.name, x, y)
         for count, (source, target, value) in enumerate(each for each in self.paths if {*each[:2]} <= nodes.keys()):
-            _path(ax, nodes[source], nodes[target], value, list(nodes.values()), 0.72 - 0.14 * (count % 3))
+            if source.kind == "factor" and target in self.indicators:
+                loading(ax, nodes[source].right, nodes[target].left, value, drawn[target])
+                drawn[target] += 1
+            else:
+                _path(ax, nodes[source], nodes[target], value, list(nodes.values()), 0.6 - 0.12 * (count % 3))
         for first, second, value in (each for each in self.covariances if {*each[:2]} <= nodes.keys()):
             one, other = sorted((nodes[first], nodes[second]), key=lambda node: node.x)
             bulge = min(0.55, 0.22 + 0.12 * abs(one.y - other.y))
@@ -85,6 +90,15 @@ class Structure:
             else:
                 arc(ax, one.left, other.left, value, -bulge)
         return ax
+
+    def _heights(self, column: list[Variable], placed: dict[Variable, Node], height: float) -> Array:
+        """Factors stand level with their indicators where there is room, and all else is evenly spaced."""
+        even = spaced(len(column), height)
+        own = [[placed[b].y for a, b, _ in self.paths if a == name and b in self.indicators] for name in column]
+        wanted = np.array(
+            [np.mean(ys) if ys and name.kind == "factor" else y for name, ys, y in zip(column, own, even, strict=True)]
+        )
+        return wanted if (np.diff(np.sort(wanted)) > 0.6).all() else even
 
 
 def _layers(names: list[Variable], paths: list[Edge]) -> list[list[Variable]]:
