@@ -99,10 +99,9 @@ def test_the_link_of_a_binary_outcome_does_not_depend_on_the_order_of_columns():
     assert_allclose(first.llf, second.llf, atol=1e-6)
 
 
-def test_a_missing_code_is_missing_in_a_product():
-    model, gone = "m ~ z\ny ~ m + x + m:x", DATA["z"] > 1
-    coded = linear(model, DATA.assign(m=DATA["m"].mask(gone, -99)), missing_codes=[-99])
-    assert_same_fit(coded, linear(model, DATA.assign(m=DATA["m"].mask(gone))))
+def test_a_missing_code_cannot_enter_a_product():
+    with pytest.raises(ct.DataError, match="'m' has the missing code -99"):
+        linear("m ~ z\ny ~ m + x + m:x", DATA.assign(m=DATA["m"].mask(DATA["z"] > 1, -99)), missing_codes=[-99])
 
 
 # Constraints
@@ -116,7 +115,7 @@ def test_a_missing_code_is_missing_in_a_product():
         ("y ~ a*x + z\na < 5", "y ~ x + z"),
         ("y ~ a*x + b*z\n2*a == 2*b", "y ~ a*x + a*z"),
         ("y ~ lower(1)*x + z", "y ~ 1*x + z"),
-        ("y ~ upper(0)*x + lower(-5)*z", "y ~ 0*x + z"),
+        ("y ~ lower(0)*x + upper(5)*z", "y ~ 0*x + z"),
         ("y ~ x\ny ~~ v*y\nv == 0.5", "y ~ x\ny ~~ 0.5*y"),
         ("y ~ x\ny ~~ v*y\nv == 0.03", "y ~ x\ny ~~ 0.03*y"),
         ("f =~ a*q1 + q2 + q3\na == -1", "f =~ -1*q1 + q2 + q3"),
@@ -215,8 +214,7 @@ def test_scores_are_the_normal_posterior(model):
     seen = [name for name in cov if name in DATA]
     slopes = np.linalg.solve(cov.loc[seen, seen], cov.loc[seen, "f"])
     scores = result.theta(covariates=True)
-    centred = means["f"] - means["f"].mean()  # the origin of scores is the sample's mean
-    assert_allclose(scores["f"], centred + (DATA[seen] - means[seen]) @ slopes, atol=1e-6)
+    assert_allclose(scores["f"], means["f"] + (DATA[seen] - means[seen]) @ slopes, atol=1e-6)
     assert_allclose(scores["f_se"], np.sqrt(cov.loc["f", "f"] - cov.loc["f", seen] @ slopes), atol=1e-6)
 
 

@@ -37,7 +37,12 @@ def test_parameters(name):
     assert_agrees(fitted(name).llf, FITS[name]["measures"]["logl"], "llf")
     if groups := FITS[name]["groups"]:
         assert [str(block) for block in parameters(name)["block"].unique() if block != ""] == groups
-    assert_rows_agree(keyed(parameters(name), bool(groups)), FITS[name]["params"])
+    # A parameter that is held at its limit has no standard error here, and one of zero in lavaan.
+    is_held = parameters(name)["se"].isna()
+    assert is_held.sum() == (name in ("lower_binding", "upper_binding"))
+    assert_rows_agree(
+        keyed(parameters(name).assign(se=parameters(name)["se"].mask(is_held, 0)), bool(groups)), FITS[name]["params"]
+    )
 
 
 @pytest.mark.parametrize("name", CASES)

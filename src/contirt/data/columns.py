@@ -41,14 +41,20 @@ def as_frame(data: Any) -> pd.DataFrame:
     )
 
 
-def with_products(frame: pd.DataFrame, products: Mapping[str, Sequence[str]]) -> pd.DataFrame:
-    """With a column for each product of others, which are named as text."""
+def with_products(frame: pd.DataFrame, products: Mapping[str, Sequence[str]], codes: Collection[Any]) -> pd.DataFrame:
+    """With a column for each product of others, which are named as text and must hold none of the missing `codes`."""
     columns = {str(column): column for column in frame.columns} if products else {}
     for name, parts in products.items():
         factors = [get_column(frame, columns.get(part, part), f"The product {shown(name)}") for part in parts]
         remedy = f"The product {shown(name)} takes numbers: correct it, or make a dummy column of each level."
+        values = np.array([to_numbers(column, remedy=remedy) for column in factors])
+        if (coded := np.isin(values, pd.to_numeric(list(codes), errors="coerce"))).any():
+            raise DataError(
+                f"Column {shown(parts[int(coded.any(1).argmax())])} has the missing code {values[coded][0]:g}, which cannot "
+                f"enter the product {shown(name)}. Set it to NaN."
+            )
         frame = frame.copy(deep=False)
-        frame[name] = np.prod([to_numbers(column, remedy=remedy) for column in factors], 0)
+        frame[name] = values.prod(0)
     return frame
 
 

@@ -17,6 +17,7 @@ from contirt.inference.solution import Solution
 from contirt.likelihood.batch import design_of
 from contirt.likelihood.component import Component
 from contirt.likelihood.gaussian import NormalPosterior, normal_errors
+from contirt.model.parameters import Parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +36,9 @@ class Moves:
 class LinearGroup:
     """One group of a fit in which every response is a normal logit."""
 
-    def __init__(self, solution: Solution, group: int) -> None:
-        self.parameters = parameters = solution.parameters[group]
+    def __init__(self, solution: Solution, group: int, stated: Parameters | None = None) -> None:
+        """`stated` are its estimates in another layout."""
+        self.parameters = parameters = (solution.parameters if stated is None else stated)[group]
         layout, effects = parameters.layout, parameters.total_effects()
         self.items, self.factors, self.terms = layout.items, layout.factors, 1 + layout.covariates
         reach = parameters.loadings @ effects

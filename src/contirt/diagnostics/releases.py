@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -19,10 +20,11 @@ from contirt.likelihood.integration import Integration
 from contirt.likelihood.objective import Objective
 from contirt.likelihood.reduced import objective_of
 from contirt.model.rows import FIXED, Rows
-from contirt.model.table import MOST_CORRELATED, ParameterTable
+from contirt.model.table import MOST_CORRELATED, ParameterTable, build_table
 from contirt.model.widened import Widened
 
 MOST_PARAMETERS = 4000  # of the wider model
+_MOST_VECTORS = 110  # of a `LinearGroup` with missing responses, whose sums grow with their fourth power
 _SIMULATED = 5000  # persons, at least, for an information that has no closed form
 
 
@@ -55,7 +57,7 @@ def score_test(solution: Solution) -> pd.DataFrame:
 
 def omitted_paths(solution: Solution) -> pd.DataFrame:
     """The table of `modindices()` for a structural model, which has regressions too."""
-    table = solution.table
+    table = _with_carriers(solution)
     added = Rows.of_blocks([_omitted(table, block) for block in range(len(table.blocks))])
     _require_room(len(added) + int((table.rows.free != FIXED).sum()), "modindices()", "local_dependence()")
     wider = Widened.of(table, added)
@@ -65,6 +67,20 @@ def omitted_paths(solution: Solution) -> pd.DataFrame:
     columns["block"] = pd.Index(table.blocks, tupleize_cols=False)[added.block]
     found = pd.DataFrame(columns | {"mi": mi, "epc": epc, "pvalue": chdtrc(1, robust)}).dropna(subset="mi")
     return found.sort_values("mi", ascending=False, kind="stable", ignore_index=True)
+
+
+def _with_carriers(solution: Solution) -> ParameterTable:
+    """The same model, with its free rows in the same order, in which any variable can predict or covary with any."""
+    table, syntax = solution.table, solution.spec.syntax
+    is_structure = syntax is not None and any(statement.op == "~" for statement in syntax.statements)
+    if (
+        not (syntax and is_structure and table.answered.all())
+        or table.layout.extras
+        or len(table.items) > MOST_CORRELATED
+    ):
+        return table
+    continuous = tuple(solution.responses.coding.index[table.family.has_variance])
+    return build_table(solution.responses, replace(solution.spec, syntax=replace(syntax, also_carried=continuous)))
 
 
 def _require_room(size: int, what: str, instead: str) -> None:
@@ -83,22 +99,28 @@ def _texts(table: ParameterTable, rows: Rows) -> list[str]:
 
 
 def _omitted(table: ParameterTable, block: int) -> Rows:
-    """Loadings and covariances, and regressions among the variables that take part in one."""
-    named, own = table.variables, table.rows[(table.rows.block == block) & table.rows.acts]
-    count, varying = len(named.items), own.lhs[own.lhs == own.rhs]
-    observed = named.observed[table.answered[block] & table.family.has_variance]
+    """Loadings, covariances and intercepts, and regressions among the variables that take part in one."""
+    named, every = table.variables, table.rows[table.rows.block == block]
+    count, own = len(named.items), every[every.acts]
+    varying, observed = own.lhs[own.lhs == own.rhs], named.observed[table.answered[block] & table.family.has_variance]
     plain, structural = np.intersect1d(observed[observed < count], varying), varying[varying >= count]
-    regressions, indicators = own[(own.op == "~") & (own.lhs < named.one)], own.rhs[own.is_loading]
-    involved = np.union1d(regressions.lhs, regressions.rhs)
+    regressions, indicators = every[(every.op == "~") & (every.lhs < named.one)], own.rhs[own.is_loading]
+    involved, means = np.union1d(regressions.lhs, regressions.rhs), every[every.op == "~1"]
     parts = [
         Rows.of(named.latent[:, None], "=~", np.intersect1d(named.observed[table.answered[block]], indicators)),
         Rows.of(np.intersect1d(involved, [*structural, *plain])[:, None], "~", involved[involved >= count]),
+        Rows.of(np.intersect1d(means.lhs, [*observed, *named.latent]), "~1", named.one),
     ]
     for chosen in (plain[: len(plain) * (len(plain) <= MOST_CORRELATED)], np.sort(structural)):
         first, second = np.triu_indices(len(chosen), 1)
         parts.append(Rows.of(chosen[first], "~~", chosen[second]))
     rows = own.with_defaults(*parts)[len(own) :]
-    return rows[rows.lhs != rows.rhs]
+    # An indicator covaries only with observed variables.
+    is_mixed = np.isin(rows.lhs, named.latent) != np.isin(rows.rhs, named.latent)
+    is_idle = (
+        rows.is_covariance & is_mixed & np.isin(np.maximum(rows.lhs, rows.rhs), np.setdiff1d(indicators, involved))
+    )
+    return rows[(rows.lhs != rows.rhs) & ~is_idle]
 
 
 def _tests(solution: Solution, wider: Widened, directions: Array) -> tuple[Array, Array, Array]:
@@ -134,13 +156,14 @@ def _person_scores(objective: Objective, x: Array, batches: Batches) -> Iterator
 def _expected_information(solution: Solution, wider: Widened, objective: Objective, x: Array) -> Array:
     responses = solution.responses
     result, rows, count = np.zeros((wider.size,) * 2), wider.rows, wider.layout.items
-    if not responses.is_linear or solution.table.is_mixture or not (responses.is_complete or count <= MOST_CORRELATED):
+    is_small = responses.is_complete or count + 2 * wider.layout.factors <= _MOST_VECTORS
+    if not responses.is_linear or solution.table.is_mixture or not is_small:
         for twin in simulated_twin(solution, max(_SIMULATED, 10 * solution.table.size)):
             for _, weights, scores in _person_scores(objective, x, Batches(twin, solution.problem.batches.reduction)):
                 result += gram(scores * np.sqrt(weights))
         return result
     for block in range(len(solution.table.blocks)):
-        group, chosen = LinearGroup(solution, block), np.flatnonzero(rows.block == block)
+        group, chosen = LinearGroup(solution, block, wider.expand(x)), np.flatnonzero(rows.block == block)
         own = rows[chosen]
         paths = group.regressions(own.target, np.maximum(own.source - count, 0))
         covariances = group.covariances(own.target, own.source, np.where(own.lhs == own.rhs, 0.5, 1.0))

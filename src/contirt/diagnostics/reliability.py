@@ -37,7 +37,10 @@ def reliability(solution: Solution) -> pd.Series | pd.DataFrame:
 def _of_indicators(solution: Solution, model: ScoringModel) -> dict[str, Array]:
     """(blocks, factors): ω of the sum of a factor's indicators, each keyed with it, and its share of their variance."""
     table, marginal = solution.table, model.marginal
-    signs = (np.sign(marginal.loadings) * (table.measures & table.answered[..., None])).mT
+    indicates, sizes = table.measures & table.answered[..., None], abs(marginal.loadings)
+    if solution.spec.rotation:  # every item loads on every factor, and counts for its main one
+        indicates = indicates & (sizes == sizes.max(-1, keepdims=True))
+    signs = (np.sign(marginal.loadings) * indicates).mT
     among, variances = list(marginal.layout.correlated), diagonal(marginal.disturbance)
     weights, paired = signs @ marginal.loadings, signs[..., among]
     total = np.vecdot(weights @ marginal.disturbance, weights) + np.vecdot(paired @ marginal.residual, paired)

@@ -63,7 +63,12 @@ def check_model(responses: Responses, spec: Spec, table: ParameterTable) -> None
     if table.npar > known and not layout.class_terms and not layout.extras:
         raise ModelError(
             f"The model is not identified: it has {table.npar} free parameters, and {listed(coding.items)} give only "
-            f"{known} means and covariances. A factor needs three items, or two with fixed={{'alpha': 1}}."
+            f"{known} means and covariances. "
+            + (
+                "Fix or remove some."
+                if spec.preset.is_lavaan
+                else "A factor needs three items, or two with fixed={'alpha': 1}."
+            )
         )
 
 

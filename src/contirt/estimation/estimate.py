@@ -53,7 +53,12 @@ def estimate(responses: Responses, spec: Spec, *, near: Solution | None = None, 
         solution = _solve(responses, spec, table, near, n_jobs)
     if _is_too_steep(solution):
         nodes = 21 if table.evaluated.layout.factors == 2 else 2048
-        solution = replace(estimate(responses, replace(spec, quadrature_points=nodes), n_jobs=n_jobs), spec=spec)
+        start = solution if solution.converged and not steep_items(solution) else None
+        if (
+            start or not spec.rotation
+        ):  # exploratory slopes that run to infinity only show that there are too many factors
+            again = estimate(responses, replace(spec, quadrature_points=nodes), near=start, n_jobs=n_jobs)
+            solution = replace(again, spec=spec)
     if not solution.table.is_mixture and least_information(solution) < DOUBTFUL:
         if solution.converged and not (solution.barrier or solution.pinned):
             polished = restrained_maximum(

@@ -11,8 +11,9 @@ from contirt.estimation.optimiser import Optimum, approach, newton
 from contirt.likelihood.passes import Starts
 from contirt.likelihood.problem import Problem
 from contirt.likelihood.restraint import Restrained, Springs
+from contirt.model.formulas import Constraints
 from contirt.model.parameters import Parameters
-from contirt.model.scale import oriented
+from contirt.model.scale import mirrored, oriented
 from contirt.model.spec import TOLERANCE
 from contirt.model.tokens import refusal
 
@@ -37,7 +38,7 @@ def maximise(
         x, _, _, sites = approach(problem, x, floor, metric, tolerance)
     else:
         x, _, _, sites = approach(problem, x, floor, None, NEAR)
-        x = table.average(table.constraints.nearest(table.expand(x)))
+        x = mirrored(table, table.average(table.constraints.nearest(table.expand(x))))
     for _ in range(6):
         optimum = restrained_maximum(problem, oriented(table, x, like), floor, sites, tolerance=tolerance)
         if oriented(table, optimum.x, like) is optimum.x:
@@ -61,13 +62,11 @@ def restrained_maximum(
     if (constraints := table.constraints) is None:
         found = newton(objective, x, floor, tolerance, sites)
         return replace(found, llf=found.llf - objective.penalty(found.x))
-    curvature = problem.objective.evaluate(x, curvature=True, starts=sites).curvature
-    errors = np.sqrt(table.jacobian(constraints.values, x) ** 2 @ (1 / np.where(curvature > 0, curvature, np.inf)))
+    errors = _errors(problem, constraints, x, sites)
     misses = constraints.values(table.expand(x))
     if (undefined := ~np.isfinite(errors + misses)).any():
         line = constraints.lines[undefined.argmax()]
         raise refusal(line, "it has no value near the estimates, as when a root is of a negative number. Rewrite it.")
-    errors[errors == 0] = 1e-3
     # A stiff spring that is far from rest would make a narrow, curved valley of the search.
     stiffness = np.clip(1 / (abs(misses / errors).max() + 1e-9), 1.0, _STIFFEST)
     springs = Springs(constraints, np.zeros(len(errors)), stiffness / errors**2)
@@ -78,6 +77,7 @@ def restrained_maximum(
         misses = abs(pulls - springs.multipliers) / springs.stiffness / errors
         if misses.max() < _MET:
             break
+        errors = np.fmin(errors, _errors(problem, constraints, x, sites))  # as a variance falls, so does its error
         springs = Springs(constraints, pulls, np.minimum(10 * springs.stiffness, _STIFFEST / errors**2))
     if not misses.max() < 1e-2:
         line = constraints.lines[np.nan_to_num(misses, nan=np.inf).argmax()]
@@ -87,3 +87,10 @@ def restrained_maximum(
     information = found.information + springs.bends(table, x, abs(diagonal(found.information)) ** -0.5)
     llf = found.llf - objective.penalty(x)
     return replace(found, llf=llf, information=information, normals=normals[normals.any(1)])
+
+
+def _errors(problem: Problem, constraints: Constraints, x: Array, sites: Starts | None) -> Array:
+    """Roughly the standard error of each constraint's value."""
+    curvature = problem.objective.evaluate(x, curvature=True, starts=sites).curvature
+    variances = problem.table.jacobian(constraints.values, x) ** 2 @ (1 / np.where(curvature > 0, curvature, np.inf))
+    return np.where(variances == 0, 1e-3, np.sqrt(variances))

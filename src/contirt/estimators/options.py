@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from contirt.calibration import Calibration
-from contirt.data.coding import UNBOUNDED
+from contirt.data.coding import UNBOUNDED, read_codes
 from contirt.data.columns import as_frame, as_names, get_column, holds_numbers, locate, with_products
+from contirt.data.persons import Persons
 from contirt.data.responses import Responses
 from contirt.data.treatment import treated
 from contirt.errors import DataError, ModelError, listed, require_choice, require_count, warn
@@ -61,6 +62,10 @@ def read_data(data: Any, model: str | None, preset: Preset, **options: Any) -> R
         if syntax is not None:
             syntax, frame, given = _as_the_text_has_it(syntax, frame, preset, given)
         responses = Responses.from_wide(frame, **given, **({"binary": True} if preset is RASCH else {}))
+        if preset.is_lavaan and given.get("covariates") and not responses.grid.person_counts.all():
+            roles = {name: given.get(name) for name in ("group", "weights", "cluster", "covariates")}
+            everyone = np.full(len(frame), True)  # lavaan counts those who have only the predictors
+            responses = replace(responses, persons=Persons.read(frame, everyone, **roles))
         if preset.is_lavaan and responses.persons.group is not None:
             responses = replace(responses, persons=responses.persons.in_order_of_appearance())
     if syntax is not None and not syntax.factors and not preset.is_lavaan:
@@ -93,7 +98,9 @@ def _as_the_text_has_it(
         if {*parts} & {*map(str, bounds)}:
             line = next(each for each in syntax.statements if name in (each.lhs, each.rhs))
             raise line.refuse("a product of a bounded variable is not supported. Add a column that holds the product.")
-    frame = with_products(frame, syntax.products)
+    codes = given.get("missing_codes")
+    lists = [each for _, each in codes.items()] if isinstance(codes, Mapping | pd.Series) else [codes]
+    frame = with_products(frame, syntax.products, [code for each in lists for code in read_codes(each)])
     # A bounded predictor may be censored, so its distribution must be modelled too.
     if not preset.fixed_x or (preset.is_lavaan and any(name in bounds for name in syntax.exogenous)):
         if texts := [name for name in syntax.exogenous if not holds_numbers(get_column(frame, name, "model").dtype)]:

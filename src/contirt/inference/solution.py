@@ -146,7 +146,7 @@ class Solution:
         for block, factor, _ in np.argwhere(np.isin(table.free.paths, self.pinned)):
             free = table.free[block]
             flags[np.concatenate([free.paths[factor], free.paths[:, factor], free.coefs[factor]])] = True
-        if self.normals is not None:
+        if self.normals is not None and len(self.normals) > len(self.x) - table.npar:  # an inequality binds
             flags[:-1] |= np.diag(self.inverse_information) == 0
         return flags[:-1]
 
@@ -163,11 +163,7 @@ class Solution:
     @cached_property
     def _sandwich(self) -> tuple[Array, float]:
         products, inverse = self.score_products(), self._inverse()  # a long test has no room to keep these
-        trace = float(
-            np.vdot(inverse, products)
-            + self.table.npar
-            - (np.count_nonzero(~self.held) if self.tangents is None else self.tangents.shape[1])
-        )
+        trace = float(np.vdot(inverse, products) + self.held.sum())
         return sandwich(inverse, products), trace
 
     @cached_property

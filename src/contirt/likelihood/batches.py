@@ -36,10 +36,11 @@ class Reduction:
     correlated: tuple[int, ...] = ()
     by_products: bool = True  # whether complete normal responses enter only through their cross-products
     by_totals: bool = False  # whether persons with the same items and total have one posterior
+    by_patterns: bool = False  # whether persons with the same responses are to be integrated as one
 
     @classmethod
-    def of(cls, cells: CellMap, family: Family) -> Reduction:
-        """All that this model allows."""
+    def of(cls, cells: CellMap, family: Family, is_costly: bool) -> Reduction:
+        """All that this model allows. Patterns are sought only among binary items, and if integration `is_costly`."""
         layout = cells.layout
         equal_slopes = (
             family.sums_suffice
@@ -48,7 +49,13 @@ class Reduction:
             and np.ptp(cells.values.loadings) == 0
         )
         alone = not layout.class_terms
-        return cls(layout.correlated, alone, bool(alone and equal_slopes and not layout.covariates))
+        is_bare = alone and not layout.covariates
+        return cls(
+            layout.correlated,
+            alone,
+            bool(is_bare and equal_slopes),
+            is_bare and is_costly and not family.has_variance.any(),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +129,9 @@ class _Group:
         if reduction.by_totals:
             yield from self._by_totals()
             return
+        if reduction.by_patterns and isinstance(self.grid, DenseGrid):
+            yield from self._by_patterns()
+            return
         grid, rest = self.grid, ~self.has_terms
         plain = rest if grid.complete else rest & (grid.person_counts == grid.shape[0])
         least = max(grid.shape[0] + len(self.responses.persons.covariates) + 1, 0 if plain.all() else 1000)
@@ -151,6 +161,13 @@ class _Group:
                 persons=members,
                 class_design=design_of(persons.class_covariates[:, members]) if len(persons.class_covariates) else None,
             )
+
+    def _by_patterns(self) -> Iterator[Batch]:
+        _, first, member_of = np.unique(np.nan_to_num(self.grid.values, nan=2), True, True, axis=1)
+        totals = np.bincount(member_of, self.responses.persons.row_weights()[self.positions])
+        for span in spans(len(first), _INTEGRATED_PERSONS):
+            batch = make_batch(self.grid.take(first[span]), self.family, np.empty((0, span.stop - span.start)))
+            yield replace(batch, weights=totals[span], group=self.place)
 
     def _by_totals(self) -> Iterator[Batch]:
         """One person for each set with the same items and total. The others differ by a term linear in intercepts."""

@@ -31,7 +31,10 @@ class Problem:
     ) -> Problem:
         """If `like` has the same responses, they are not read again. `nodes` is that of `Integration`."""
         cells = table.evaluated
-        reduction, integration = Reduction.of(cells, table.family), Integration.of(cells.acts, table.family, nodes)
+        reduction, integration = (
+            Reduction.of(cells, table.family, nodes is not None),
+            Integration.of(cells.acts, table.family, nodes),
+        )
         if like is not None and like.responses is responses and like.batches.reduction == reduction:
             return cls(table, like.batches, integration)
         return cls(table, Batches(responses, reduction), integration)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,6 +14,8 @@ from contirt.model.expressions import Expression
 from contirt.model.tokens import Line, Token, lines_of, refusal, split
 
 MOST_STATEMENTS = 50_000
+MOST_FORMULAS = 1000  # definitions and constraints
+MOST_PRODUCTS, _MOST_PARTS = 200, 6
 
 FORMS = (
     "Write 'factor =~ item + item', 'name ~~ name', 'name ~ predictor' or 'name ~ 1', with any number, label or NA "
@@ -102,19 +105,24 @@ class _Reader:
         self.definitions: dict[str, Expression] = {}
         self.constraints: list[Constraint] = []
         self.group: str | None = None
+        self.count = 0  # of terms, repeats included
+        self.by_parts: dict[tuple[str, ...], str] = {}
 
     def read(self, line: Line) -> None:
         text, tokens = line
         places = [place for place, token in enumerate(tokens) if token.kind == "op"]
         if len(tokens) > 2 and tokens[0].text in ("group", "level", "class", "block") and tokens[1].is_mark(":"):
-            self._header(line, places)
-            return
+            if not (tokens := self._header(line, places)):
+                return
+            places = [place - 3 for place in places]
         if len(places) != 1:
             cause = "has several operators; put each formula on its own line" if places else "has no operator"
             raise refusal(text, f"it cannot be read, because it {cause}. {FORMS}")
         left, op, right = tokens[: places[0]], tokens[places[0]].text, tokens[places[0] + 1 :]
         if op in _UNSUPPORTED:
             raise refusal(text, _UNSUPPORTED[op])
+        if op not in ("=~", "~", "~~") and len(self.definitions) + len(self.constraints) >= MOST_FORMULAS:
+            raise refusal(text, f"the model has over {MOST_FORMULAS:,} definitions and constraints. Use fewer.")
         if op == ":=":
             if len(left) != 1 or left[0].kind != "name" or left[0].text in self.definitions:
                 raise refusal(text, "':=' needs one new name on its left. Give each definition its own.")
@@ -125,27 +133,28 @@ class _Reader:
             larger, smaller = (Expression.read(side, text) for side in ((right, left) if "<" in op else (left, right)))
             self.constraints.append(Constraint(larger.minus(smaller), op == "=="))
 
-    def _header(self, line: Line, operators: list[int]) -> None:
+    def _header(self, line: Line, operators: list[int]) -> list[Token]:
+        """Start a block. Returns any formula that follows on the same line."""
         kind, _, name, *rest = line.tokens
         if kind.text != "group":
             raise refusal(line.text, f"'{kind.text}:' blocks are not supported. Only 'group:' blocks are.")
         if operators and (not rest or rest[0].kind != "name"):
             raise refusal(line.text, "'group:' needs a number or a label. Write 'group: 1' on a line of its own.")
         self.group = line.text.partition(":")[2].strip() if rest and not operators else name.text
-        if operators:
-            self.read(Line(line.text, rest))
+        return rest if operators else []
 
     def _formula(self, line: str, left: list[Token], op: str, right: list[Token]) -> None:
         if any(token.text == "efa" for token in left[:1]) and len(left) > 1 and left[1].is_mark("("):
             raise refusal(line, "efa() blocks are not supported. Use ct.efa.")
         sides, terms = [self._variable(part, line) for part in split(left, "+", ",")], split(right, "+")
-        if len(self.statements) + len(sides) * len(terms) > MOST_STATEMENTS:
+        self.count += len(sides) * len(terms)
+        if self.count > MOST_STATEMENTS:
             raise refusal(line, f"the model states over {MOST_STATEMENTS:,} parameters. Fit it in parts.")
         if op == "=~":
             self.factors |= dict.fromkeys(sides)
         for term in terms:
             *prefixes, last = split(_with_start_call(term), "*")
-            found = [each for prefix in prefixes for each in _modifiers(prefix, line)]
+            found = list({repr(each): each for prefix in prefixes for each in _modifiers(prefix, line)}.values())
             if len(last) != 1 or last[0].kind != "number":
                 own_op, rhs = op, self._variable(last, line)
             elif (op, last[0].text) == ("~", "1"):
@@ -164,9 +173,10 @@ class _Reader:
         if any(len(part) != 1 or part[0].kind != "name" for part in parts):
             raise refusal(line, f"it cannot be read, or uses syntax that is not supported. {FORMS}")
         names = tuple(part[0].text for part in parts)
+        if len(names) > _MOST_PARTS or (len(names) > 1 and len(self.products) > MOST_PRODUCTS):
+            raise refusal(line, f"a model takes {MOST_PRODUCTS} products of up to {_MOST_PARTS} columns. Make columns.")
         if len(names) > 1:
-            same = (name for name, known in self.products.items() if sorted(known) == sorted(names))
-            self.products.setdefault(name := next(same, ":".join(names)), names)
+            self.products.setdefault(name := self.by_parts.setdefault(tuple(sorted(names)), ":".join(names)), names)
             return name
         return names[0]
 
@@ -217,6 +227,12 @@ def _modifiers(tokens: list[Token], line: str) -> Iterator[tuple[str, tuple[Any,
 
 def _entry(tokens: list[Token], line: str) -> float | str:
     if len(tokens) == 1 and tokens[0].kind in ("name", "text"):
+        if (
+            tokens[0].kind == "name"
+            and not tokens[0].quoted
+            and re.fullmatch(r"\d.*|Inf|NaN|TRUE|FALSE|NULL", tokens[0].text)
+        ):
+            raise refusal(line, f"{shown(tokens[0].text)} is neither a number nor a label. Correct it.")
         return np.nan if tokens[0] == Token("name", "NA") else tokens[0].text
     if not tokens or (expression := Expression.read(tokens, line)).names:
         raise refusal(line, f"it cannot be read: a modifier is a number, a label or NA. {FORMS}")

@@ -94,17 +94,31 @@ class Reduced(CellMap):
     kept: tuple[int, ...]
 
     @classmethod
-    def of(cls, stated: CellMap, named: int, has_variance: Array) -> Reduced:
-        """Only the first `named` factors may be kept: the others are observed."""
+    def of(cls, stated: CellMap, named: int, has_variance: Array, kept: tuple[int, ...] | None = None) -> Reduced:
+        """By default as many of the first `named` factors are `kept` as can be. The others are observed."""
         points = _arbitrary(stated)
-        kept, every = _undetermined(stated, points[0], named), tuple(range(stated.layout.items))
+        if (
+            abs(
+                np.linalg.det(
+                    np.eye(stated.layout.factors)
+                    - Parameters(stated.layout, points).paths[..., : stated.layout.factors]
+                )
+            )
+            < 1e-12
+        ).any():
+            raise ModelError(
+                "The fixed paths of a loop multiply to 1, so it has no solution. Free or change one of them."
+            )
+        kept = _undetermined(stated, points[0], named) if kept is None else kept
         found = Conditional(Parameters(stated.layout, points), kept, ())
         shared = found.stated.loadings @ found.rest_cov
         touched = np.flatnonzero(((shared * found.stated.loadings).sum(-1) > 1e-12).any((0, 1)))
         pairs = abs(shared[..., touched, :] @ found.stated.loadings[..., touched, :].mT).max((0, 1)) > 1e-12
         # A logistic residual can take no part of another variable, so such an item becomes an ogive.
         among = {*touched[(pairs.sum(1) > 1) | ~has_variance[touched]].tolist(), *stated.layout.correlated}
-        correlated = tuple(sorted(among)) or (() if kept else every[:1])
+        if not kept:  # some residual must stand in for a factor, and all binary items are to have one curve
+            among = among | {*np.flatnonzero(~has_variance).tolist()} or {0}
+        correlated = tuple(sorted(among))
         both = Conditional(Parameters(stated.layout, points), kept, correlated).parameters
         values = Parameters(both.layout, np.where(abs(both.cells[0]) < 1e-12, 0.0, both.cells[0]))
         with np.errstate(invalid="ignore"):  # an extra that is absent is infinite

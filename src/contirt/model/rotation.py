@@ -82,7 +82,9 @@ class Rotation:
         turns = np.linalg.qr(rng.normal(size=(_STARTS, self.factors, self.factors)))[0]
         turns, complexity = self._descend(unrotated, turns, 1e-3, 120)
         loadings = unrotated @ np.linalg.inv(turn := turns[np.nanargmin(complexity)]).T
-        order = np.argsort(np.arange(len(loadings)) @ loadings**4 / (loadings**4).sum(0))
+        sizes = abs(loadings * self._units(parameters[0]))
+        is_main = sizes >= 0.8 * sizes.max(0)
+        order = np.argsort(np.arange(len(loadings)) @ is_main / is_main.sum(0), kind="stable")
         return self._turned(parameters, (turn * np.where(loadings.sum(0) < 0, -1, 1))[:, order])
 
     def nearest(self, parameters: Parameters) -> Parameters:

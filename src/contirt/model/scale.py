@@ -3,6 +3,7 @@
 import numpy as np
 
 from contirt.arrays import Array, diagonal
+from contirt.model.cells import CellMap
 from contirt.model.parameters import Parameters
 from contirt.model.rows import FIXED
 from contirt.model.sharing import ANCHORED
@@ -59,9 +60,29 @@ def project(table: ParameterTable, parameters: Parameters) -> Array:
 
 def standardised(table: ParameterTable, parameters: Parameters, mean: Array, cov: Array) -> Parameters:
     """On the reported scale, where θ's total mean and variance are the fixed ones, given the covariates' moments."""
+    if table.as_lavaan:
+        return parameters
     total = parameters.marginal(mean, cov)
     scale = _standard_scale(table, diagonal(total.disturbance))
     return parameters.scaled(scale).shifted(_at_roots(table.origin, _standard_shift(table, scale * total.means), 0.0))
+
+
+def mirrored(table: ParameterTable, x: Array) -> Array:
+    """`x` with each factor that is free to turn pointing the way in which it is nearer to meeting the constraints."""
+    constraints = table.constraints
+    assert constraints is not None
+
+    def violation(parameters: Parameters) -> float:
+        values = constraints.values(parameters)
+        return float(
+            np.nan_to_num(np.where(constraints.is_equality, abs(values), -values.clip(None, 0)), nan=1e300).sum()
+        )
+
+    for root in np.unique(table.unit[table.unit != ANCHORED]):
+        flipped = (parameters := table.expand(x)).scaled(np.where(table.unit == root, -1.0, 1.0))
+        if violation(flipped) < violation(parameters) - 1e-6 and CellMap.holds(table, flipped):
+            x = table.average(flipped)
+    return x
 
 
 def oriented(table: ParameterTable, x: Array, like: Parameters | None = None) -> Array:
@@ -79,7 +100,7 @@ def oriented(table: ParameterTable, x: Array, like: Parameters | None = None) ->
         loadings = parameters.standardised_loadings()[..., factor] * indicators[:, factor]
         if like is None:
             own = loadings[0, table.rows.rhs[table.rows.is_loading & (table.rows.lhs == layout.items + factor)]]
-            leading = own[abs(own) >= abs(own).max(initial=0) / 2][:1] if table.first_leads else loadings[0]
+            leading = own[abs(own) >= abs(own).max(initial=0) / 2][:1] if table.as_lavaan else loadings[0]
             target = loadings[0] * (1 if leading.sum() >= 0 else -1)
         else:
             target = like.standardised_loadings()[..., factor]

@@ -82,13 +82,16 @@ class Spec:
 
     def factor_variance(self, block: int) -> float:
         """The value that a factor's variance has by default, or NaN if it is free."""
-        is_linked = self.preset.is_lavaan and block > 0 and "alpha" in self.equal
-        return np.nan if self.preset.scale == "marker" or is_linked else 1.0
+        return np.nan if self.preset.scale == "marker" or self._is_freed_by("alpha", block) else 1.0
 
     def factor_mean(self, block: int) -> float:
         """The same for its mean."""
-        is_linked = self.preset.is_lavaan and block > 0 and "b" in self.equal
-        return np.nan if self.preset.growth or is_linked else 0.0
+        return np.nan if self.preset.growth or self._is_freed_by("b", block) else 0.0
+
+    def _is_freed_by(self, shared: str, block: int) -> bool:
+        """lavaan frees a later group's scale where groups share what sets it, but not in a text of `group:` blocks."""
+        is_one_text = self.syntax is not None and None in self.syntax.sections
+        return self.preset.is_lavaan and is_one_text and block > 0 and shared in self.equal
 
 
 def read_equal(equal: Any, preset: Preset) -> tuple[str, ...]:

@@ -24,6 +24,7 @@ class Syntax(Parsed):
     indicators: frozenset[Hashable]
     exogenous: tuple[Hashable, ...]  # the observed ones that predict, and of which nothing else is said
     covariates: tuple[Hashable, ...]  # those of them that are taken as given
+    also_carried: tuple[Hashable, ...] = ()
 
     @cached_property
     def items(self) -> tuple[Hashable, ...]:
@@ -52,17 +53,16 @@ class Syntax(Parsed):
                 )
         if None in self.sections:
             return [self.statements] * len(blocks)
-        found = []
-        for names in ([str(label) for label in blocks], [str(place + 1) for place in range(len(self.sections))]):
-            if set(names) == set(self.sections) and (len(names) == len(blocks) or not exactly):
-                found = [self.sections[name] for name in names]
-        if not found:
+        # lavaan goes by the blocks' order alone, so a name that says otherwise is refused.
+        names = list(self.sections)
+        is_named = names in ([str(label) for label in blocks], [str(place + 1) for place in range(len(names))])
+        if exactly and not (is_named and len(names) == len(blocks)):
             raise refusal(
-                f"group: {next(iter(self.sections))}",
-                f"the text has blocks for {listed(self.sections)}, and the data's groups are {listed(blocks)}. Give "
-                "group= and a block for each, numbered from 1 or named by its label.",
+                f"group: {names[0]}",
+                f"the text has blocks for {listed(names)}, and the data's groups are {listed(blocks)}. Give group= and "
+                "a block for each in that order, numbered from 1 or named by its label.",
             )
-        return found[: len(blocks)]
+        return list(self.sections.values())[: len(blocks)]
 
     def covarying(self, statements: Sequence[Statement]) -> list[tuple[Hashable, Hashable]]:
         """The pairs that covary unless the text says otherwise, as in lavaan. A path that is fixed to zero counts.
@@ -84,7 +84,7 @@ class Syntax(Parsed):
     def carried(self) -> frozenset[Hashable]:
         """The items that take part in the structure as a factor does: they predict, or covary with one that does."""
         found = {*self.factors, *(each.rhs for each in self.statements if each.op == "~")} - {*self.covariates}
-        found = found or set(self.items[:1])
+        found = found | {*self.also_carried} or set(self.items[:1])
         pairs = []
         for statements in self.sections.values():
             stated = {frozenset((each.lhs, each.rhs)): not each.is_zero for each in statements if each.op == "~~"}

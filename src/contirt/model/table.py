@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -41,7 +41,7 @@ class ParameterTable(CellMap):
     available: Array  # the same: whether the item has parameters there, having been answered or being wholly shared
     unit: Array  # (blocks, factors): see `sharing.identify`
     origin: Array
-    first_leads: bool  # whether a factor points the way of its first clear indicator, as in lavaan, or that of most
+    as_lavaan: bool  # whether θ keeps the scale of its rows, and points the way of its first clear indicator
     formulas: Formulas
     constraints: Constraints | None  # beyond ties and fixed values
     reduced: Reduced | None  # the form that the likelihood takes, if it is not this one
@@ -128,6 +128,8 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
     family, syntax = family_of(responses.coding), spec.syntax
     variables = _variables(responses, spec, family)
     blocks = tuple(range(1, spec.classes + 1)) if spec.classes else responses.persons.roles.groups or (1,)
+    if syntax and spec.classes == 1 and syntax.varies:  # the start of a mixture has only the first class's labels
+        syntax = replace(syntax, definitions={}, constraints=())
     sections = syntax.of_blocks(blocks, exactly=spec.classes != 1) if syntax else [()] * len(blocks)
     distinct = len(blocks) if syntax and syntax.varies else 1 + spec.preset.is_lavaan
     templates = [block_template(responses, spec, variables, family, *each) for each in enumerate(sections[:distinct])]
@@ -174,6 +176,7 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
 
 def _variables(responses: Responses, spec: Spec, family: Family) -> Variables:
     roles, items, syntax = responses.persons.roles, responses.coding.items, spec.syntax
+    _require_few(len(syntax.factors) if syntax else 1, 0)
     variables = Variables(
         items,
         syntax.factors if syntax else ("theta",),

@@ -15,6 +15,7 @@ from contirt.model.parser import Constraint, Statement
 from contirt.model.rows import FIXED, Rows, Variables
 from contirt.model.stated import Numbers, named_rows
 from contirt.model.syntax import Syntax
+from contirt.model.tokens import refusal
 
 
 def read_names(
@@ -37,18 +38,28 @@ def read_names(
                 raise statement.refuse(f'the model has no parameter {shown(name)}. Name one as in equal("f=~x2").')
             pairs.append((first[name] if name in first else int(chosen[0]), row))
         for kind in ("lower", "upper"):
-            if (limit := statement.modifier(kind, block)) is not None and not np.isnan(limit):
+            limit = statement.modifier(kind, block)
+            if limit is None or np.isnan(limit):
+                continue
+            if rows.free[row] == FIXED and (rows.value[row] < limit if kind == "lower" else rows.value[row] > limit):
+                raise statement.refuse(f"it is fixed to {rows.value[row]:g}, beyond its {kind}() limit. Remove one.")
+            if rows.free[row] != FIXED:
                 first[name := f"row {row}"] = row
                 own, bound = (Expression((step,), statement.line) for step in (("name", name), ("number", limit)))
-                constraints += [Constraint(own.minus(bound) if kind == "lower" else bound.minus(own), False)] * (
-                    rows.free[row] != FIXED
-                )
+                constraints.append(Constraint(own.minus(bound) if kind == "lower" else bound.minus(own), False))
     for constraint in syntax.constraints:
         names = constraint.expression.names
         if constraint.is_equality and len(constraint.expression.steps) == 3 and len(set(names) & {*labels}) == 2:
             pairs.append((first[names[0]], first[names[1]]))
         else:
             constraints.append(constraint)
+    for constraint in constraints if variables.membership in rows.lhs else ():
+        used = [name for name in constraint.expression.names if name in first]
+        if any(len({*rows.block[rows.label == name].tolist()}) < len(sections) for name in used):
+            raise refusal(
+                constraint.expression.line,
+                "it limits one class alone, and classes are only numbered by their size. Give all classes one label.",
+            )
     places = {name: (int(rows.block[row]), int(cells[row])) for name, row in first.items()}
     return Formulas.checked(places, labels, syntax.definitions, tuple(constraints)), pairs
 

@@ -14,9 +14,9 @@ MOST_NESTING = 30
 _TOKEN = re.compile(
     r"""[^\S\n]+ | [\#!][^\n]* | (?P<end>[\n;])
     | (?P<op>=[ ]?~ | ~\*~ | ~[ ]?~ | <~ | \|~ | ~ | := | == | [<>]=? | \|)
-    | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.]))
+    | (?P<number>(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d++)?(?![\w.]))
     | `(?P<quoted>(?:[^`\n]|``)+)` | (?P<name>[\w.]+)
-    | ["'\u201c\u2018](?P<text>[^"'\u201d\u2019\n]*)["'\u201d\u2019] | (?P<mark>.)""",
+    | ["'\u201c\u2018](?P<text>[^"'\u201c\u201d\u2018\u2019\n]*+)["'\u201d\u2019] | (?P<mark>.)""",
     re.VERBOSE,
 )
 # What a text gets in place of these signs when it is copied from a typeset page.

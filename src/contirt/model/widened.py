@@ -29,7 +29,11 @@ class Widened(CellMap):
         values.cells[table.rows.block, cells_of(table.rows, named, layout)] = table.rows.value
         free.cells[rows.block, cells_of(rows, named, layout)] = np.arange(len(rows))
         cells = CellMap(free, values)
-        reduced = Reduced.of(cells, len(named.factors), table.family.has_variance) if needs_reduction(cells) else None
+        # The added rows are zero, so they cannot make a factor less determined than it is.
+        kept = table.reduced.kept if table.reduced else tuple(range(len(named.factors)))
+        reduced = (
+            Reduced.of(cells, len(named.factors), table.family.has_variance, kept) if needs_reduction(cells) else None
+        )
         return cls(free, values, rows, reduced)
 
     def embedding(self, table: ParameterTable) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -206,7 +207,7 @@ def _lavaan_lines(solution: Solution, block: int, names: dict[Variable, str], la
         for k, m in np.argwhere(np.triu(~table.acts.disturbance[block], 1))
         if (block, cell.disturbance[k, m]) not in named
     ]
-    lines, introduced = [], set()
+    lines, introduced, is_bounded = [], set(), not table.formulas.is_equality.all()
     uses = Counter(table.free.cells[block, row.cell] for row in rows)
     if len(table.blocks) > 1:
         lines += [*[""] * (block > 0), f"# {escaped(table.blocks[block])}", f"group: {block + 1}"]
@@ -216,7 +217,9 @@ def _lavaan_lines(solution: Solution, block: int, names: dict[Variable, str], la
         modifiers = [number(value)]
         if position != FIXED:
             first_loading = row.op == "=~" and row.lhs not in introduced
-            modifiers = ["NA"] * first_loading + [f"start({_rounded(value)})"]
+            # lavaan ignores an inequality that its start values are exactly on.
+            starts = [] if is_bounded and (block, row.cell) in named else [f"start({_rounded(value)})"]
+            modifiers = ["NA"] * first_loading + starts
             if (block, row.cell) not in named and (uses[position] > 1 or not table.own.cells[block, row.cell]):
                 modifiers.append(f"eq.{position + 1}")
             if solution.at_floor[position]:
@@ -225,4 +228,8 @@ def _lavaan_lines(solution: Solution, block: int, names: dict[Variable, str], la
         introduced.add(row.lhs)
         op, rhs = ("~", "1") if row.rhs is None else (row.op, names[row.rhs])
         lines.append(f"{names[row.lhs]} {op} {' + '.join(f'{modifier}*{rhs}' for modifier in modifiers)}")
+    outcomes = [each for each, flags in zip(variables(table)[1], table.measures[block], strict=True) if not flags.any()]
+    written = {frozenset((row.lhs, row.rhs)) for row in rows if row.op == "~~"}
+    for pair in combinations((*variables(table)[0], *outcomes), 2) if solution.is_structural else ():
+        lines += [] if frozenset(pair) in written else [f"{names[pair[0]]} ~~ 0*{names[pair[1]]}"]
     return lines

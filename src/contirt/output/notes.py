@@ -60,11 +60,7 @@ def _item_notes(quantities: Quantities) -> Iterator[str]:
         yield f"These have no bounds, and are used as they are: {listed(coding.index[coding.unbounded], 30)}."
     if solution.is_structural and coding.bounded.any():
         yield "Estimates for bounded variables are in logits."
-    if (
-        solution.has_paths
-        and not coding.unbounded.all()
-        and (solution.table.unit[:, : len(solution.table.factors)] >= 0).any()
-    ):
+    if solution.has_paths and not solution.table.as_lavaan:
         yield "Item parameters and scores are on the scale of theta's total variance; regressions are on lavaan's."
 
 

@@ -108,7 +108,9 @@ def sem_table(solution: Solution, standardized: bool = False, level: float = 0.9
             rows.standardised()(solution.parameters),
             np.nan_to_num(table.jacobian(rows.standardised(), solution.x)),
         )
-        errors = np.where(np.isnan(values + se), np.nan, standard_errors(solution, jacobian))
+        is_held = np.pad(np.append(solution.held, False)[table.free.cells[rows.cells]], (0, len(rows.defined)))
+        is_held |= np.isnan(se) & bool(solution.pinned)
+        errors = np.where(np.isnan(values) | is_held, np.nan, standard_errors(solution, jacobian))
         errors[errors < 1e-10] = 0.0  # as of a variance of 1
         reach = np.where(errors > 0, solution.reference(jacobian).reach(1 - level) * errors, errors)
         columns |= {"std_lv": rows.standardised(True)(solution.parameters), "std_all": values, "std_all_se": errors}

@@ -47,7 +47,8 @@ def read_new(model: ScoringModel, data: Any, *, covariates: bool = False, block:
         grid, frame = _recoded(model, data), _person_table(data)
     else:
         check_rows(frame := _as_table(model, data))
-        frame = with_products(frame, _products([*model.coding.items, *roles.covariates.columns], frame))
+        if products := _products([*model.coding.items, *roles.covariates.columns], frame):
+            frame = with_products(frame, products, set().union(*model.coding.missing_codes))
         grid = read_wide(frame, model.coding, _present(model, frame))
     if block is not None:
         frame = frame.copy(deep=False)

@@ -19,9 +19,10 @@ from contirt.estimation.checks import check_sizes
 from contirt.estimation.estimate import estimate
 from contirt.estimation.verdict import cautions
 from contirt.estimators.options import read_data, read_se
+from contirt.model.parser import Statement
 from contirt.model.rotation import CRITERIA, Rotation
 from contirt.model.spec import EXPLORATORY, Spec
-from contirt.model.syntax import parse_model
+from contirt.model.syntax import Syntax
 from contirt.model.table import MOST_FACTORS
 from contirt.results import Fit
 from contirt.workflows.common import printed
@@ -99,7 +100,7 @@ def efa(
     Parameters
     ----------
     bounds
-        As in `ct.sem`: `{}` takes every item as it is.
+        As in `ct.crm`. Among `items`, one that a dict does not name is used as it is, and `{}` takes all so.
     factors
         A number of factors, or several.
     rotation
@@ -163,7 +164,9 @@ def _with_factors(spec: Spec, responses: Responses, rotation: Rotation) -> Spec:
     items, prefix = responses.coding.items, "f"
     while any(f"{prefix}{k + 1}" in items for k in range(rotation.factors)):
         prefix += "_"
-    names = " + ".join("`{}`".format(str(item).replace("`", "``")) for item in items)
-    text = "\n".join(f"{prefix}{k + 1} =~ {names}" for k in range(rotation.factors))
+    factors = tuple(f"{prefix}{k + 1}" for k in range(rotation.factors))
+    lines = {factor: f"{factor} =~ every item" for factor in factors}
+    statements = tuple(Statement(factor, "=~", item, lines[factor]) for factor in factors for item in items)
+    syntax = Syntax(statements, factors, {}, {}, (), "\n".join(lines.values()), items, frozenset(items), (), ())
     preset = replace(spec.preset, orthogonal=rotation.is_orthogonal)
-    return replace(spec, syntax=parse_model(text, items), preset=preset, rotation=rotation)
+    return replace(spec, syntax=syntax, preset=preset, rotation=rotation)

@@ -18,6 +18,7 @@ from contirt.output.plots.shapes import Node, arc, arrow, box, link, loading, ov
 from contirt.output.sem_table import SemRows
 
 _MOST_INDICATORS = 30
+_LIFTS = 0.0, *(side * size for size in (0.25, 0.45, 0.65, 0.9, 1.2) for side in (1, -1))
 _COLUMN = 2.3  # inches
 
 Edge = tuple[Variable, Variable, float]
@@ -75,7 +76,8 @@ class Structure:
             for name, y in zip(column, self._heights(column, nodes, height), strict=True):
                 nodes[name] = (oval if name.kind == "factor" else box)(ax, name.name, x, y)
         for count, (source, target, value) in enumerate(each for each in self.paths if {*each[:2]} <= nodes.keys()):
-            if source.kind == "factor" and target in self.indicators:
+            is_clear = not _collisions(nodes[source], nodes[target], 0.0, list(nodes.values()))
+            if source.kind == "factor" and target in self.indicators and is_clear:
                 loading(ax, nodes[source].right, nodes[target].left, value, drawn[target])
                 drawn[target] += 1
             else:
@@ -116,6 +118,18 @@ def _layers(names: list[Variable], paths: list[Edge]) -> list[list[Variable]]:
     return [[name for name in names if depth[place[name]] == layer] for layer in np.unique(depth)]
 
 
+def _collisions(source: Node, target: Node, lift: float, nodes: list[Node]) -> int:
+    """How many variables an arrow would pass behind, or too near, if its middle were moved down by `lift`."""
+    along = np.linspace(0, 1, 60)
+    x, y = (
+        source.right[:, None]
+        + along * (target.left - source.right)[:, None]
+        + np.array([[0], [4 * lift]]) * along * (1 - along)
+    )
+    between = (node for node in nodes if source.x < node.x < target.x)
+    return sum(((abs(x - node.x) < node.half_width + 0.05) & (abs(y - node.y) < 0.28)).any() for node in between)
+
+
 def _path(ax: Axes, source: Node, target: Node, value: float, nodes: list[Node], share: float) -> None:
     """Straight, unless it must go round a variable or stay in its column."""
     start, end = source.right, target.left
@@ -126,10 +140,8 @@ def _path(ax: Axes, source: Node, target: Node, value: float, nodes: list[Node],
             np.array([node.x + 0.15 * side, node.y + 0.22 * s]) for node, s in ((source, side), (target, -side))
         )
         bend, share = np.array([0.15 * side, 0]), 0.5
-    for node in (each for each in nodes if source.x < each.x < target.x):
-        along = np.clip((np.array([node.left[0], node.right[0]]) - start[0]) / (end[0] - start[0]), 0, 1)
-        if (misses := start[1] + along * (end[1] - start[1]) - node.y).min() < 0.25 and misses.max() > -0.25:
-            bend, share = np.array([0, np.copysign(0.6, misses.sum())]), 0.5
+    elif lift := min(_LIFTS, key=lambda lift: _collisions(source, target, lift, nodes)):
+        bend, share = np.array([0, lift]), 0.5
     if bend.any():
         curve = Path([start, (start + end) / 2 + 2 * bend, end], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
         link(ax, None, None, value, (start + end) / 2 + bend, arrowstyle="-|>", path=curve)
