@@ -98,6 +98,11 @@ class Fit:
         return self.solution.responses.coding.rounding
 
     @property
+    def pool(self) -> bool:
+        """Whether the items' parameters were drawn towards their bank's."""
+        return self.solution.spec.pool
+
+    @property
     def converged(self) -> bool:
         """Whether the estimates are at a maximum, as judged by the gradient and the information there."""
         return self.solution.converged

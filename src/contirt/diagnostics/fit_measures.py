@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import comb
 from typing import NamedTuple
@@ -21,6 +22,8 @@ from contirt.diagnostics.saturated import (
 )
 from contirt.diagnostics.scaling import completed_traces, exogenous_items
 from contirt.diagnostics.underlying import underlying_moments
+from contirt.errors import DataError, ModelError
+from contirt.estimation.estimate import estimate
 from contirt.inference.solution import Solution
 
 _INDICES = ("cfi", "tli", "rmsea", "rmsea_ci_lower", "rmsea_ci_upper", "rmsea_pvalue")
@@ -64,7 +67,7 @@ class _Misfit(NamedTuple):
 
 def information_criteria(solution: Solution) -> dict[str, float]:
     """The measures that need only the log-likelihood. `bic2` is the BIC adjusted for sample size."""
-    npar, n, deviance = solution.table.npar, solution.responses.nobs, -2 * solution.llf
+    npar, n, deviance = solution.npar, solution.responses.nobs, -2 * solution.llf
     return {
         "npar": npar,
         "ntotal": n,
@@ -83,10 +86,21 @@ def fit_measures(solution: Solution) -> FitMeasures:
     if solution.table.is_mixture:
         return FitMeasures(values, "A mixture has no chi2 test of fit. Compare models by BIC, and see item_fit().")
     try:
+        solution = _unpooled(solution) if solution.spec.pool else solution
         found = _of_logits(solution) if is_linear else _of_underlying_logits(solution)
     except NoSaturatedModel as reason:
         return FitMeasures(values, f"chi2 and the indices built on it do not exist here, because {reason}.")
     return replace(found, values=values | found.values)
+
+
+def _unpooled(solution: Solution) -> Solution:
+    """The test of fit is the model's, so it needs the maximum of the likelihood."""
+    for grid in () if solution.responses.moments else solution.responses.group_grids:
+        require_pairs(grid)
+    with suppress(DataError, ModelError):
+        if (found := estimate(solution.responses, replace(solution.spec, pool=False), near=solution)).converged:
+            return found
+    raise NoSaturatedModel("the items are too thin to be fitted without pooling")
 
 
 def _freedom(solution: Solution) -> tuple[int, int]:

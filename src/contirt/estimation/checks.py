@@ -10,10 +10,12 @@ from contirt.data.grid import Grid
 from contirt.data.items import check_duplicates, check_items, check_units
 from contirt.data.responses import Responses
 from contirt.errors import DataError, ModelError, listed, shown
+from contirt.model.banks import FEWEST_ITEMS, pooled_sets
 from contirt.model.spec import Spec
 from contirt.model.table import ParameterTable
 
 FEWEST_PERSONS = 10
+_MANY = 30  # responses
 
 
 def check_sizes(responses: Responses) -> None:
@@ -53,10 +55,11 @@ def check_model(responses: Responses, spec: Spec, table: ParameterTable) -> None
         counted += f" and {len(integrated.correlated)} correlated residuals" * bool(integrated.correlated)
         raise ModelError(f"With {counted}, quadrature_points must be at least {least}. Raise it, or leave it out.")
     if not responses.moments:
-        _check_items(responses, table)
+        _check_items(responses, spec, table)
         check_units(responses)
-        check_duplicates(responses)
-        _check_links(responses, table)
+        if spec.resample is None or not spec.pool:  # the bank holds a thin resample together
+            check_duplicates(responses)
+            _check_links(responses, table)
         _check_covariates(responses, table)
     known = len(table.blocks) * (layout.items * (layout.items + 3) // 2 + layout.items * layout.covariates)
     known -= len(table.blocks) * int((~table.family.has_variance).sum())  # their variances follow from their means
@@ -67,9 +70,17 @@ def check_model(responses: Responses, spec: Spec, table: ParameterTable) -> None
         )
 
 
-def _check_items(responses: Responses, table: ParameterTable) -> None:
-    estimated = (table.free.by_item >= 0).max((0, 1)) | ~table.available.min(0)
-    check_items(responses, estimated, table.own.by_item.max(1))
+def _check_items(responses: Responses, spec: Spec, table: ParameterTable) -> None:
+    estimated, own = (table.free.by_item >= 0).max((0, 1)) | ~table.available.min(0), table.own.copy()
+    own.intercepts[:, table.family.has_variance] = False  # given the item's other parameters, one response sets it
+    pooled = np.full(len(estimated), False)
+    for _, items in pooled_sets(table, responses) if spec.pool else ():
+        pooled[items] = True
+    if spec.pool and not pooled.any():
+        raise ModelError(f"pool=True needs a factor with {FEWEST_ITEMS} or more items of one kind. Leave it out.")
+    # The bank makes up for few responses. But where there are many, a constant item is still a mistake.
+    is_held = pooled & (responses.item_counts.sum(0) < _MANY) | (spec.pool and spec.resample is not None)
+    check_items(responses, estimated & ~is_held, own.by_item.max(1) & ~pooled)
 
 
 def _check_links(responses: Responses, table: ParameterTable) -> None:

@@ -15,6 +15,7 @@ from contirt.estimation.boundaries import on_boundaries
 from contirt.estimation.checks import check_model, check_sizes
 from contirt.estimation.exploratory import exploratory
 from contirt.estimation.maximum import maximise, restrained_maximum
+from contirt.estimation.pooling import keyed, settled, with_priors
 from contirt.estimation.rivals import rival_loadings
 from contirt.estimation.starts import ItemMoments, item_moments, standard_loadings, start_values, variance_floor
 from contirt.estimation.verdict import (
@@ -77,7 +78,7 @@ def _solve(
     responses: Responses, spec: Spec, table: ParameterTable, near: Solution | None, n_jobs: int | None
 ) -> Solution:
     problem = Problem.of(responses, table, spec.quadrature_points, near.problem if near else None)
-    obstacle = semopy_engine.obstacle(responses, table)
+    obstacle = semopy_engine.obstacle(responses, table, spec.pool)
     if spec.engine == "semopy" and obstacle:
         raise ModelError(f'semopy cannot fit {obstacle} rightly. Use engine="auto" or "native".')
     if near is not None:
@@ -85,11 +86,19 @@ def _solve(
     if spec.rotation:
         return on_boundaries(exploratory(problem, spec, spec.rotation))
     if table.is_mixture:
-        return on_boundaries(multistart.search(problem, spec, _one_class(responses, spec), n_jobs))
+        single = _one_class(responses, spec)
+        if spec.pool:
+            problem = with_priors(problem, spec, multistart.copies(table, single), single.problem.priors)
+        found = multistart.search(problem, spec, single, n_jobs)
+        if spec.pool:
+            found = replace(_from_solution(problem, spec, found, found.parameters), starts=found.starts)
+        return on_boundaries(found)
 
     moments = item_moments(problem)
     standard = standard_loadings(table, moments)
     first = _from_start(problem, spec, moments, standard, obstacle)
+    if spec.pool:
+        return first
     others = [_from_start(problem, spec, moments, each, obstacle) for each in rival_loadings(table, moments, standard)]
     best, *lower = sorted([first, *(each for each in others if each.converged)], key=lambda each: -round(each.llf, 2))
     rival = next((each.llf for each in lower if each.converged and each.llf < best.llf - 0.01), None)
@@ -108,6 +117,7 @@ def _from_start(
     given: Array | None = None,
 ) -> Solution:
     """By semopy where it can, and then natively. From `standard` loadings, and any values `given` by row."""
+    standard = keyed(standard, moments.counts.sum(0)) if spec.pool else standard
     table, x = problem.table, start_values(problem, moments, standard)
     floor, engine, like = variance_floor(table, moments, x), "native", None
     if given is not None:
@@ -115,7 +125,7 @@ def _from_start(
         moved[table.rows.free[chosen]] = given[chosen]
         if np.isfinite(problem.objective.evaluate(moved).llf):
             x, like = moved, table.expand(moved)
-    is_plain = not obstacle and not spec.preset.is_lavaan and semopy_engine.is_quick(table)
+    is_plain = not obstacle and not spec.pool and not spec.preset.is_lavaan and semopy_engine.is_quick(table)
     if spec.engine == "semopy" or (spec.engine == "auto" and is_plain):
         found = semopy_engine.fit_with_semopy(problem, x, floor)
         if found is None and spec.engine == "semopy":
@@ -126,7 +136,8 @@ def _from_start(
         if found is not None and problem.objective.evaluate(found).llf >= problem.objective.evaluate(x).llf - 1e-6:
             x = found
         engine = "native" if found is None else "semopy"
-    optimum = maximise(problem, x, floor, like=like)
+    problem, x, metric = settled(with_priors(problem, spec, x), spec, x, floor) if spec.pool else (problem, x, None)
+    optimum = maximise(problem, x, floor, like=like, metric=metric)
     if not np.isfinite(optimum.llf):
         raise ModelError("The fixed values describe no distribution, as when a correlation exceeds 1. Change them.")
     return on_boundaries(Solution(problem, spec, floor=floor, engine=engine, **vars(optimum)))
@@ -143,9 +154,12 @@ def _from_solution(problem: Problem, spec: Spec, near: Solution, parameters: Par
     is_alike = near.converged and not near.held.any() and np.array_equal(table.free.cells, near.table.free.cells)
     metric = near.inverse_information if is_alike and parameters is near.parameters else None
     metric = metric if metric is not None and np.isfinite(metric).all() else None
-    optimum = maximise(
-        problem, project(table, parameters), floor, like=parameters, metric=metric, tolerance=spec.tolerance
-    )
+    x = project(table, parameters)
+    if spec.pool:
+        problem = with_priors(problem, spec, x, near.problem.priors)
+        if spec.resample is None:
+            problem, x, metric = settled(problem, spec, x, floor)
+    optimum = maximise(problem, x, floor, like=parameters, metric=metric, tolerance=spec.tolerance)
     return on_boundaries(Solution(problem, spec, floor=floor, engine="native", **vars(optimum)))
 
 

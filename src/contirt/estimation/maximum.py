@@ -60,7 +60,7 @@ def restrained_maximum(
     table, objective = problem.table, Restrained(problem.objective, barrier, pinned)
     if (constraints := table.constraints) is None:
         found = newton(objective, x, floor, tolerance, sites)
-        return replace(found, llf=found.llf - objective.penalty(found.x))
+        return replace(found, llf=objective.log_likelihood(found.x, found.llf))
     curvature = problem.objective.evaluate(x, curvature=True, starts=sites).curvature
     errors = np.sqrt(table.jacobian(constraints.values, x) ** 2 @ (1 / np.where(curvature > 0, curvature, np.inf)))
     misses = constraints.values(table.expand(x))
@@ -85,5 +85,5 @@ def restrained_maximum(
     normals = springs.normals(table, x)
     # The constraints' own curvature vanishes where they are true, so like lavaan the errors leave it out.
     information = found.information + springs.bends(table, x, abs(diagonal(found.information)) ** -0.5)
-    llf = found.llf - objective.penalty(x)
+    llf = objective.log_likelihood(x, found.llf)
     return replace(found, llf=llf, information=information, normals=normals[normals.any(1)])

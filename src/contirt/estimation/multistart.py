@@ -21,6 +21,7 @@ from contirt.likelihood.problem import Problem
 from contirt.model.parameters import Parameters
 from contirt.model.scale import oriented, project
 from contirt.model.spec import Spec
+from contirt.model.table import ParameterTable
 from contirt.parallel import run_tasks
 
 _KINDS = ("difficulty", "precision", "k-means", "level", "random")
@@ -33,14 +34,12 @@ def search(problem: Problem, spec: Spec, single: Solution, n_jobs: int | None) -
     """The best of `spec.starts` starts that split the one-class solution `single`."""
     table, responses = problem.table, problem.responses
     rng = np.random.default_rng(spec.seed)
-    copies = table.layout.filled(0.0, len(table.blocks))
     floors = table.layout.filled(-np.inf, len(table.blocks))
     shared_cells = slice(table.layout.slices["logits"].start)
-    copies.cells[:, shared_cells] = single.parameters.cells
     floors.cells[:, shared_cells] = np.append(single.floor, -np.inf)[single.table.free.cells]
     diagonal(floors.disturbance)[:] = 1e-4 * diagonal(single.parameters.disturbance)
     floors.cells[table.free.cells < 0] = 0.0
-    origin, floor = table.average(copies), table.average(floors)
+    origin, floor = copies(table, single), table.average(floors)
 
     scout, scout_single = problem, single.problem
     if responses.nobs > 2 * _SEARCH_PERSONS and responses.item_counts.min() > responses.nobs / 5:
@@ -96,6 +95,13 @@ def search(problem: Problem, spec: Spec, single: Solution, n_jobs: int | None) -
         f"All {spec.starts} starts collapsed onto a few rows or a zero variance, so the data does not support "
         f"{spec.classes} such classes. Use fewer classes, share more with equal=, or try more starts."
     )
+
+
+def copies(table: ParameterTable, single: Solution) -> Array:
+    """The free parameters at which every class is the one of `single`."""
+    parameters = table.layout.filled(0.0, len(table.blocks))
+    parameters.cells[:, : table.layout.slices["logits"].start] = single.parameters.cells
+    return table.average(parameters)
 
 
 def _splits(single: Problem, x: Array, kinds: list[str], count: int, rng: np.random.Generator) -> Iterator[Array]:

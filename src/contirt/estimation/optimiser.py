@@ -170,9 +170,11 @@ def _bounded_step(information: Array, gradient: Array, least: Array) -> Array:
     for _ in range(6):
         step, rest = np.where(held, least, 0.0), ~held
         if held.any():
-            step[rest] = _solve(information[np.ix_(rest, rest)], (gradient - information @ step)[rest])
+            step[rest] = Factorisation.damped(information[np.ix_(rest, rest)]).solve(
+                (gradient - information @ step)[rest]
+            )
         else:
-            step = _solve(information, gradient)
+            step = Factorisation.damped(information).solve(gradient)
         crossing = (step < least) & ((gradient <= 0) | (least > -1e-300))
         if not crossing.any():
             break
@@ -181,14 +183,6 @@ def _bounded_step(information: Array, gradient: Array, least: Array) -> Array:
     if step @ gradient < 0:  # holding some has turned the step downhill
         step = np.maximum(gradient / (abs(diagonal(information)) + 1e-30), least)
     return step
-
-
-def _solve(information: Array, vector: Array) -> Array:
-    """Solve with `information`, after adding just enough to its diagonal to make it positive definite."""
-    for damping in (0, *10.0 ** np.arange(-7, 16)):
-        if (factor := Factorisation(information, damping)).is_positive:
-            break
-    return factor.solve(vector)
 
 
 def _rough_information(objective: Objective, x: Array, sites: Starts) -> Array:

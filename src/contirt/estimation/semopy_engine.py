@@ -21,11 +21,12 @@ _QUICK_ITEMS = 40
 _QUICK_ITEMS_WITH_FACTORS = 16
 
 
-def obstacle(responses: Responses, table: ParameterTable) -> str | None:
+def obstacle(responses: Responses, table: ParameterTable, is_pooled: bool) -> str | None:
     """What keeps semopy from fitting this model rightly, if anything."""
     layout, free = table.layout, table.free
     intercepts = free.intercepts.ravel()
     obstacles = {
+        "pooled items": is_pooled,
         "groups or classes": len(table.blocks) > 1,
         "observed predictors that are modelled, zero variances, loops or constraints": bool(
             table.reduced or table.constraints

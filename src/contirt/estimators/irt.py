@@ -36,6 +36,7 @@ def crm(
     free: Mapping[Any, Any] | None = None,
     fixed: Any = None,
     direct: Mapping[Any, Any] | None = None,
+    pool: bool | str = "auto",
     se: str | None = None,
     engine: str = "auto",
     quadrature_points: int | None = None,
@@ -85,6 +86,9 @@ def crm(
         `{"alpha": 1}`, or anchor items as a table of parameters or a `Calibration`.
     direct
         Direct effects of covariates on items, such as `{"item3": ["sex"]}`.
+    pool
+        Whether to draw each item's a, b and α towards the bank's, by empirical Bayes. `"auto"` does so with 10 or more
+        items, if one of them was answered by fewer than 50 persons and under half of them.
     se
         `"robust"` (the default, as lavaan's MLR) or `"standard"` (the default for moments).
     engine
@@ -103,7 +107,7 @@ def crm(
     coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
     roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates}
     read = read_data(data, model, CRM, items=items, **coding, **roles).treated(boundary, rounding, reference, fixed)
-    return fitted(read, constrained(read, equal, free, fixed, direct), se, engine, quadrature_points)
+    return fitted(read, constrained(read, equal, free, fixed, direct, pool), se, engine, quadrature_points)
 
 
 def mixture(
@@ -128,6 +132,7 @@ def mixture(
     free: Mapping[Any, Any] | None = None,
     fixed: Any = None,
     direct: Mapping[Any, Any] | None = None,
+    pool: bool | str = "auto",
     se: str | None = None,
     engine: str = "auto",
     quadrature_points: int | None = None,
@@ -166,7 +171,7 @@ def mixture(
     read = read_data(data, model, CRM, items=items, class_covariates=class_covariates, **coding, **roles)
     read = read.treated(boundary, rounding, None, fixed)
     read = replace(read, spec=replace(read.spec, classes=int(classes), starts=int(starts), seed=seed))
-    return fitted(read, constrained(read, equal, free, fixed, direct), se, engine, quadrature_points, n_jobs)
+    return fitted(read, constrained(read, equal, free, fixed, direct, pool), se, engine, quadrature_points, n_jobs)
 
 
 def rasch(
@@ -185,6 +190,7 @@ def rasch(
     free: Mapping[Any, Any] | None = None,
     fixed: Any = None,
     direct: Mapping[Any, Any] | None = None,
+    pool: bool | str = "auto",
     se: str | None = None,
     engine: str = "auto",
     quadrature_points: int | None = None,
@@ -205,4 +211,4 @@ def rasch(
     roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates}
     read = read_data(data, model, RASCH, items=items, reverse=reverse, missing_codes=missing_codes, **roles)
     read = read.treated("auto", "auto", reference, fixed)
-    return fitted(read, constrained(read, equal, free, fixed, direct), se, engine, quadrature_points)
+    return fitted(read, constrained(read, equal, free, fixed, direct, pool), se, engine, quadrature_points)

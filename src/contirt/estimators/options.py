@@ -14,10 +14,12 @@ from contirt.data.coding import UNBOUNDED
 from contirt.data.columns import as_frame, as_names, get_column, holds_numbers, locate, with_products
 from contirt.data.responses import Responses
 from contirt.data.treatment import treated
-from contirt.errors import DataError, ModelError, listed, require_choice, require_count, warn
+from contirt.errors import DataError, ModelError, listed, require_choice, require_count, shown, warn
 from contirt.estimation.estimate import estimate
+from contirt.model.banks import pooled_sets, wants_pooling
 from contirt.model.spec import RASCH, Preset, Spec, read_equal, read_per_item
 from contirt.model.syntax import Syntax, parse_model, refuse_variables_as_labels
+from contirt.model.table import build_table
 from contirt.results import Fit, announced
 from contirt.scoring.anchors import read_fixed, treated_as_anchors
 from contirt.scoring.keying import rasch_cautions, require_keyed
@@ -113,7 +115,7 @@ def _as_the_text_has_it(
     return syntax, frame, given | options
 
 
-def constrained(read: Reading, equal: Any, free: Any, fixed: Any, direct: Any) -> Spec:
+def constrained(read: Reading, equal: Any, free: Any, fixed: Any, direct: Any, pool: Any = False) -> Spec:
     """The specification with these options, checked against the data."""
     responses, spec, roles = read.responses, read.spec, read.responses.persons.roles
     if spec.classes and roles.group is not None:
@@ -137,7 +139,14 @@ def constrained(read: Reading, equal: Any, free: Any, fixed: Any, direct: Any) -
         spec.syntax.require_freeable(free)
     if equal is None:
         equal = () if roles.group is None else spec.preset.among(("alpha", "b"))
-    return replace(spec, equal=read_equal(equal, spec.preset), free=free, fixed=fixed, direct=direct)
+    if isinstance(pool, str) and pool == "auto":
+        pool = None
+    elif not isinstance(pool, bool | np.bool_):
+        raise ModelError(f"pool={shown(pool)} is not known. Use True, False or 'auto'.")
+    spec = replace(spec, equal=read_equal(equal, spec.preset), free=free, fixed=fixed, direct=direct, pool=bool(pool))
+    if pool is None and wants_pooling(responses):
+        return replace(spec, pool=bool(pooled_sets(build_table(responses, spec), responses)))
+    return spec
 
 
 def fitted(

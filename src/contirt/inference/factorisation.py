@@ -35,6 +35,14 @@ class Factorisation:
                 break
             self.roots.append((span, root))
 
+    @classmethod
+    def damped(cls, matrix: Array) -> "Factorisation":
+        """With just enough damping to make it positive definite."""
+        for damping in (0, *10.0 ** np.arange(-7, 16)):
+            if (factor := cls(matrix, damping)).is_positive:
+                break
+        return factor
+
     def solve(self, vector: Array) -> Array:
         """The matrix's inverse times `vector`."""
         result = vector * self.scale

@@ -163,12 +163,24 @@ class Solution:
     @cached_property
     def _sandwich(self) -> tuple[Array, float]:
         products, inverse = self.score_products(), self._inverse()  # a long test has no room to keep these
+        for prior in self.problem.priors:  # pooled estimates also err by as much as items differ from their bank
+            prior.add_variation(products, self.x)
         trace = float(
             np.vdot(inverse, products)
             + self.table.npar
             - (np.count_nonzero(~self.held) if self.tangents is None else self.tangents.shape[1])
         )
         return sandwich(inverse, products), trace
+
+    @cached_property
+    def npar(self) -> float:
+        """The number of parameters; the effective number if they are pooled."""
+        if not self.problem.priors:
+            return self.table.npar
+        held = np.zeros(self.information.shape)
+        for prior in self.problem.priors:
+            prior.add_variation(held, self.x)
+        return self.table.npar - float(np.vdot(held, self.inverse_information))
 
     @cached_property
     def variance_errors(self) -> Array:

@@ -17,6 +17,7 @@ from contirt.likelihood.gradient import ExpectedSums
 from contirt.likelihood.information import information
 from contirt.likelihood.integration import Integration
 from contirt.likelihood.passes import Pass, Starts
+from contirt.likelihood.prior import Prior
 from contirt.likelihood.scores import Selection, person_scores, selection_of
 from contirt.model.cells import CellMap
 
@@ -42,6 +43,7 @@ class Objective:
     batches: Sequence[Batch]
     integration: Integration = field(default_factory=Integration)
     membership: Array | None = None  # (classes, rows of the data): takes each person's classes as known
+    priors: tuple[Prior, ...] = ()  # of pooling. With them it is a log-posterior, of one problem
 
     @cached_property
     def total_weight(self) -> Array:
@@ -100,7 +102,14 @@ class Objective:
             if found.log_prior is not None:
                 sums[..., spans["logits"]] += classes.logit_sums(found.shares, found.log_prior, batch)[: len(sums)]
         collected = [self.cells.collect(each) for each in sums]
-        return Evaluation(llf, collected[0], collected[1] if curvature else np.empty(0), sites)
+        return self._with_priors(Evaluation(llf, collected[0], collected[1] if curvature else np.empty(0), sites), x)
+
+    def _with_priors(self, found: Evaluation, x: Array) -> Evaluation:
+        for prior in self.priors:
+            value, gradient = prior.evaluate(x)
+            curvature = found.curvature + prior.curvature(x) if found.curvature.size else found.curvature
+            found = Evaluation(found.llf + value, found.gradient + gradient, curvature, found.sites)
+        return found
 
     def passes(self, x: Array, batches: Iterable[Batch], starts: Starts | None = None) -> Iterator[Pass]:
         """The posteriors at `x` of the persons in these batches, in full detail."""
@@ -111,6 +120,14 @@ class Objective:
 
     def information(self, x: Array, starts: Starts | None = None) -> Array:
         """Minus the Hessian at `x`."""
+        if self.priors:
+            result = replace(self, priors=()).information(x, starts)
+            for prior in self.priors:
+                prior.add_information(result, x)
+            return result
+        return self._information(x, starts)
+
+    def _information(self, x: Array, starts: Starts | None) -> Array:
         if self.integration.is_coarse(self.factors) and self.has_terms:
             steps = np.diag(0.01 / np.sqrt(self.evaluate(x, curvature=True).curvature))
             rows = [(self.evaluate(x - h).gradient - self.evaluate(x + h).gradient) / (2 * h.sum()) for h in steps]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from contirt.arrays import Array, Matrix
@@ -12,6 +12,7 @@ from contirt.likelihood.batches import Batches, Reduction
 from contirt.likelihood.integration import Integration
 from contirt.likelihood.objective import Objective
 from contirt.likelihood.passes import Pass, Starts
+from contirt.likelihood.prior import Prior
 from contirt.likelihood.reduced import objective_of
 from contirt.likelihood.scores import scale_persons
 from contirt.model.table import ParameterTable
@@ -24,6 +25,7 @@ class Problem:
     table: ParameterTable
     batches: Batches
     integration: Integration
+    priors: tuple[Prior, ...] = ()
 
     @classmethod
     def of(
@@ -43,8 +45,9 @@ class Problem:
 
     @cached_property
     def objective(self) -> Objective:
-        """The log-likelihood."""
-        return objective_of(self.table, self.table.reduced, self.batches.stacked, self.integration)
+        """The log-likelihood, with any priors."""
+        plain = objective_of(self.table, self.table.reduced, self.batches.stacked, self.integration)
+        return replace(plain, priors=self.priors)
 
     @property
     def method(self) -> str | None:

@@ -62,14 +62,16 @@ class ReducedObjective(Objective):
         if curvature:
             pairs = zip(np.atleast_2d(x), np.atleast_2d(sizes), strict=True)
             sizes = np.reshape([own @ self.cells.jacobian(self._inner_values, at) ** 2 for at, own in pairs], x.shape)
-        return Evaluation(np.where(is_valid(stated), found.llf, np.nan), gradient, sizes, found.sites)
+        return self._with_priors(
+            Evaluation(np.where(is_valid(stated), found.llf, np.nan), gradient, sizes, found.sites), x
+        )
 
     def passes(self, x: Array, batches: Iterable[Batch], starts: Starts | None = None) -> Iterator[Pass]:
         chain = self.cells.jacobian(self._inner_values, x)
         for found in self._inner.passes(self._inner_values(self.cells.expand(x)), batches, starts):
             yield replace(found, chain=chain)
 
-    def information(self, x: Array, starts: Starts | None = None) -> Array:
+    def _information(self, x: Array, starts: Starts | None) -> Array:
         inner, chain = self._inner_values(self.cells.expand(x)), self.cells.jacobian(self._inner_values, x)
         slopes = self._by_cell(self._inner.evaluate(inner, starts=starts).gradient)
         bends = self.cells.jacobian(lambda at: self.cells.collect(self.reduced.conditional(at).pulled_back(slopes)), x)

@@ -82,6 +82,10 @@ class Restrained:
             total -= float(springs.pulls(self.plain.cells, x) ** 2 @ (0.5 / springs.stiffness))
         return total
 
+    def log_likelihood(self, x: Array, value: float) -> float:
+        """`value`, its own at `x`, without all that is added to the likelihood."""
+        return value - self.penalty(x) - sum(prior.evaluate(x)[0] for prior in self.plain.priors)
+
     def evaluate(self, x: Array, **options: Any) -> Evaluation:
         """As `Objective.evaluate`."""
         found = self.plain.evaluate(x, **options)

@@ -69,7 +69,8 @@ class CellMap:
         return np.maximum(self.free.cells, 0), is_free
 
     @cached_property
-    def _collector(self) -> Matrix:
+    def collector(self) -> Matrix:
+        """(free parameters, cells of all blocks): 1 where one fills the other."""
         places, positions = self._free_cells
         return sparse.csr_array((np.ones(len(places)), (positions, places)), (self.size, self.free.cells.size))
 
@@ -83,7 +84,7 @@ class CellMap:
     def collect(self, cells: Array) -> Array:
         """Sum (..., blocks, cells) over the cells of each free parameter, as the chain rule does."""
         if cells.ndim > 2:
-            return (self._collector @ cells.reshape(len(cells), -1).T).T
+            return (self.collector @ cells.reshape(len(cells), -1).T).T
         places, positions = self._free_cells
         return np.bincount(positions, cells.take(places), self.size)
 

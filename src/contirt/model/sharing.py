@@ -5,7 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from contirt.arrays import Array
+from contirt.data.items import FEWEST_RESPONSES
+from contirt.data.responses import Responses
 from contirt.errors import ModelError, shown
+from contirt.model.parameters import Layout
 from contirt.model.rows import FIXED, Rows, Variables
 from contirt.model.spec import ITEM_PARAMETERS, Spec
 from contirt.model.stated import Numbers, named_rows
@@ -59,6 +62,29 @@ def _refuse_tied(freed: Rows, name: str, variables: Variables) -> None:
             f"The label {shown(label)} in model= is one parameter in every block, so free= cannot free the {name} of "
             f"{shown(item)}. Remove one of them, or give each block its own label, as in c(a, b)."
         )
+
+
+def borrowing(responses: Responses, spec: Spec, blocks: int) -> Array:
+    """(blocks, items): where an item is too thin for parameters of its own, and another group has more of it.
+
+    A pooled bank also lends to the groups that never saw an item, so that it can be scored in them.
+    """
+    counts = np.broadcast_to(responses.item_counts, (blocks, len(responses.coding.items)))
+    is_thin = (counts < FEWEST_RESPONSES) & ((counts > 0) | spec.pool) & (len(responses.members) > 1)
+    return is_thin & (np.arange(blocks)[:, None] != counts.argmax(0)) & (not spec.preset.is_lavaan)
+
+
+def lend(keys: Array, rows: Rows, cells: Array, layout: Layout, spec: Spec, borrows: Array, lender: Array) -> None:
+    """Give a borrowing item's rows the `keys` of its lender's: its ψ, and its α and b where those link the groups."""
+    lent = layout.filled(False)
+    lent.loadings[:], lent.psi[:] = "alpha" in spec.equal, True
+    lent.intercepts[:] = lent.extras[:] = "b" in spec.equal
+    chosen = np.flatnonzero(lent.cells[cells] & (rows.label == ""))
+    chosen = chosen[borrows[rows.block[chosen], rows.target[chosen]]]
+    by_cell = np.full((len(borrows), layout.size), FIXED)
+    by_cell[rows.block, cells] = keys
+    theirs = by_cell[lender[rows.target[chosen]], cells[chosen]]
+    keys[chosen] = np.where(theirs == FIXED, keys[chosen], theirs)
 
 
 def identify(rows: Rows, variables: Variables, informed: Array, own: Array | None) -> tuple[Array, Array]:

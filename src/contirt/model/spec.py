@@ -78,6 +78,8 @@ class Spec:
     se: str = "robust"
     engine: str = "auto"
     tolerance: float = TOLERANCE  # of a refit
+    pool: bool = False
+    resample: int | None = None  # the seed of a bootstrap replicate, which keeps the spreads of pooling as they are
     rotation: Rotation | None = None  # what picks one of an exploratory model's equivalent solutions
 
     def factor_variance(self, block: int) -> float:

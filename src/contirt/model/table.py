@@ -18,7 +18,7 @@ from contirt.model.formulas import Constraints, Formulas
 from contirt.model.parameters import Layout, Parameters
 from contirt.model.reduced import Reduced, needs_reduction
 from contirt.model.rows import FIXED, Rows, Variables
-from contirt.model.sharing import identify, shared_rows
+from contirt.model.sharing import borrowing, identify, lend, shared_rows
 from contirt.model.spec import Spec
 from contirt.model.stated import require_items
 from contirt.model.ties import read_names, tie
@@ -39,6 +39,7 @@ class ParameterTable(CellMap):
     family: Family
     answered: Array  # (blocks, items)
     available: Array  # the same: whether the item has parameters there, having been answered or being wholly shared
+    borrows: Array  # the same: whether it has too few responses there for parameters of its own
     unit: Array  # (blocks, factors): see `sharing.identify`
     origin: Array
     first_leads: bool  # whether a factor points the way of its first clear indicator, as in lavaan, or that of most
@@ -142,7 +143,10 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
     own = cells[0] + layout.size * (rows.block + 1)
     shared = shared_rows(rows, spec, variables, numbers) if len(blocks) > 1 else False
     formulas, pairs = read_names(syntax, sections, rows, cells[0], variables, numbers) if syntax else (Formulas(), [])
-    tie(rows, np.where(shared, cells[0], own), pairs)
+    keys, borrows = np.where(shared, cells[0], own), borrowing(responses, spec, len(blocks))
+    if borrows.any():
+        lend(keys, rows, cells[0], layout, spec, borrows, responses.item_counts.argmax(0))
+    tie(rows, keys, pairs)
     rows.free[(rows.block == 0) & (rows.lhs == variables.membership)] = FIXED
 
     values = layout.defaults(len(blocks))
@@ -167,7 +171,7 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
     family = family_of(responses.coding, (reduced or free).layout.correlated)
     constraints = spec.rotation if spec.rotation and layout.factors > 1 else formulas if formulas.constraints else None
     return ParameterTable(
-        *(free, values, rows, cells[0], variables, blocks, family, answered, available, unit, origin),
+        *(free, values, rows, cells[0], variables, blocks, family, answered, available, borrows, unit, origin),
         *(spec.preset.is_lavaan and not spec.rotation, formulas, constraints, reduced),
     )
 

@@ -78,7 +78,7 @@ def syntax(solution: Solution, dialect: str | None = None) -> str:
         if len(table.blocks) > 1:
             raise ModelError('semopy cannot fit groups jointly. Use syntax("lavaan"), or to_semopy(block) for one.')
         notes, code = ["semopy leaves out the intercepts."], python_recipe(solution, names, _STARTS)
-        if reason := obstacle(solution.responses, table):
+        if reason := obstacle(solution.responses, table, False):
             notes.append(
                 f"It cannot fit {reason} rightly, so its estimates will differ. The lavaan text has no such limit."
             )
@@ -96,6 +96,7 @@ def syntax(solution: Solution, dialect: str | None = None) -> str:
     comments = [
         *origin,
         *notes,
+        *["The fit pooled its items, which this text does not, so its estimates will differ."] * solution.spec.pool,
         *(f"{name} stands for {escaped(variable.name)}" for variable, name in names.items() if name != variable.name),
         f"Save this text as model.txt. With {given}, run in {'R' if dialect == 'lavaan' else 'Python'}:",
         *(f"    {line}" for line in code),

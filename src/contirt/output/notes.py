@@ -142,7 +142,12 @@ def _block_notes(solution: Solution) -> Iterator[str]:
             f"{statuses.count('collapsed')} collapsed and {short} were not followed up."
             + (" Raise starts= to make sure that it is the highest." if reached < 2 else "")
         )
-    if spec.equal and not spec.classes:
+    if table.borrows[table.answered].any():
+        thin = solution.responses.coding.index[(table.borrows & table.answered).any(0)]
+        yield f"Where a group has under 5 responses to an item, it takes another group's parameters: {listed(thin)}."
+    if spec.pool and spec.equal and not spec.classes:
+        yield "The sharing is untested. ct.dif(fit) tests it item by item."
+    elif spec.equal and not spec.classes:
         yield _configural_note(solution)
 
 

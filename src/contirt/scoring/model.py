@@ -18,6 +18,7 @@ from contirt.families import Family, family_of
 from contirt.inference.quantities import ItemQuantities
 from contirt.inference.solution import Solution
 from contirt.likelihood.integration import Integration
+from contirt.model.banks import NOISE
 from contirt.model.parameters import Parameters
 from contirt.scoring.curves import Curves
 
@@ -61,7 +62,7 @@ class ScoringModel:
             table.one_scale,
             table.measures.sum((0, 2)) > 0,
             solution.problem.integration.nodes is not None,
-            _least_psi(solution) if x is None else None,
+            (_predictive_psi if solution.spec.pool else _least_psi)(solution) if x is None else None,
         )
 
     @cached_property
@@ -137,6 +138,20 @@ def require_factors(factors: tuple[str, ...], what: str) -> None:
     """Refuse `what` for a model that has only observed variables."""
     if not factors:
         raise ModelError(f"{what} needs a factor, and this model has only observed variables. See sem_params().")
+
+
+def _predictive_psi(solution: Solution) -> Array:
+    """Each pooled ψ, with what the item's uncertain parameters add to the error of a response about its curve."""
+    psi, marginal = solution.parameters.psi, solution.parameters.marginal(*solution.covariate_moments)
+    result = np.zeros(psi.shape)
+    for prior in solution.problem.priors:
+        bank, factor = prior.bank, prior.bank.factor
+        if NOISE in bank.kinds:
+            doubts = diagonal(prior.doubt) * bank.present
+            slope, level, noise = (doubts @ own / np.maximum(bank.present @ own, 1) for own in np.eye(3)[bank.kinds].T)
+            common = marginal.loadings[:, bank.items, factor] ** 2 * marginal.disturbance[:, factor, factor, None]
+            result[:, bank.items] = psi[:, bank.items] * np.exp(noise / 2) + level + slope * common
+    return result
 
 
 def _least_psi(solution: Solution) -> Array | None:

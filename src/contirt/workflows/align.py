@@ -26,6 +26,7 @@ from contirt.workflows.common import (
     require_groups,
     require_items_only,
     require_level,
+    require_unpooled,
     require_untied,
     solution_of,
 )
@@ -80,6 +81,7 @@ def align(fit: Fit, *, level: float = 0.001) -> Alignment:
     require_groups(solution, "ct.align")
     require_items_only(solution, "ct.align")
     require_level(level)
+    require_unpooled(solution, "ct.align")
     require_untied(solution, "ct.align")
     _require_alignable(solution)
     solution = refit(solution, equal=())

@@ -270,7 +270,7 @@ def _run(solution: Solution, seeds: Array) -> list[_Replicate | str]:
     found: dict[int, _Replicate] = {}
     listing, is_interior = (
         SemRows(solution),
-        not (solution.held.any() or solution.barrier or solution.table.constraints),
+        not (solution.held.any() or solution.barrier or solution.table.constraints or solution.spec.pool),
     )
     if _has_sufficient_products(solution) and solution.converged and is_interior:
         places, parameters, moments = _refit_together(solution, counts)
@@ -279,7 +279,10 @@ def _run(solution: Solution, seeds: Array) -> list[_Replicate | str]:
             rows = _row_values(listing, parameters, moments[1])
             found = dict(zip(places.tolist(), map(_Replicate, *values, rows), strict=True))
     shares = Classification.of(solution, "The bootstrap").shares if solution.table.is_mixture else None
-    return [found.get(place) or _refit(quantities, listing, each, shares) for place, each in enumerate(counts)]
+    return [
+        found.get(place) or _refit(quantities, listing, each, shares, int(seeds[place]))
+        for place, each in enumerate(counts)
+    ]
 
 
 def _row_values(listing: SemRows, parameters: Parameters, cov: Array) -> Array:
@@ -330,14 +333,19 @@ def _refit_together(solution: Solution, counts: Array) -> tuple[Array, Parameter
     return places[settled][aligned], Parameters(table.layout, parameters.cells[aligned]), moments
 
 
-def _refit(quantities: Quantities, listing: SemRows, counts: Array, shares: Array | None) -> _Replicate | str:
+def _refit(
+    quantities: Quantities, listing: SemRows, counts: Array, shares: Array | None, seed: int
+) -> _Replicate | str:
     """One replicate by the full engine. `shares` are the fit's class probabilities, if it is a mixture."""
     solution = quantities.solution
     responses = solution.responses.take(np.repeat(np.arange(len(counts)), counts))
     responses = replace(responses, persons=replace(responses.persons, cluster=None))
     try:
         found = estimate(
-            responses, replace(solution.spec, engine="native", tolerance=_ESTIMATES_ONLY), near=solution, n_jobs=1
+            responses,
+            replace(solution.spec, engine="native", tolerance=_ESTIMATES_ONLY, resample=seed),
+            near=solution,
+            n_jobs=1,
         )
     except DataError:
         return "an item, group or covariate had too few distinct responses"

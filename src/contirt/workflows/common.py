@@ -47,6 +47,15 @@ def require_items_only(solution: Solution, workflow: str) -> None:
         )
 
 
+def require_unpooled(solution: Solution, workflow: str) -> None:
+    """Refuse a pooled fit, where each group's own maximum of the likelihood is needed."""
+    if solution.spec.pool:
+        raise ModelError(
+            f"{workflow} fits each group's items apart, which a pooled fit does not. Use ct.dif, which tests a thin "
+            "bank item by item, or fit the well-answered items with pool=False."
+        )
+
+
 def require_untied(solution: Solution, workflow: str) -> None:
     """Refuse a model whose labels leave it no configural form."""
     rows = solution.table.rows

@@ -66,6 +66,8 @@ def comparison_table(solutions: Sequence[Solution], tests: Sequence[RatioTest], 
 def _test(first: Solution, second: Solution) -> tuple[RatioTest, str]:
     restricted, general = sorted((first, second), key=lambda solution: solution.table.npar)
     obstacle = nesting_obstacle(restricted, general)
+    if first.spec.pool or second.spec.pool:
+        obstacle = "pooled estimates do not maximise the likelihood (use wald_test or ct.dif, or pool=False)"
     if obstacle is None and not (first.converged and second.converged):
         obstacle = "one of them did not converge"
     if obstacle is None:

@@ -11,7 +11,7 @@ from contirt.diagnostics.fit_measures import fit_measures
 from contirt.inference.likelihood_ratio import likelihood_ratio
 from contirt.inference.solution import Solution
 from contirt.results import Fit, announced
-from contirt.workflows.common import printed, refit, require_groups, require_untied, solution_of
+from contirt.workflows.common import printed, refit, require_groups, require_unpooled, require_untied, solution_of
 from contirt.workflows.compare import comparison_table
 
 LEVELS = {"configural": (), "metric": ("alpha",), "scalar": ("alpha", "b"), "strict": ("alpha", "b", "a")}
@@ -58,6 +58,7 @@ def invariance(fit: Fit) -> Invariance:
     """
     solution = solution_of(fit, "ct.invariance")
     require_groups(solution, "ct.invariance")
+    require_unpooled(solution, "ct.invariance")
     require_untied(solution, "ct.invariance")
     known = solution.spec.preset.among({"alpha", "b", "a" if solution.table.family.has_variance.any() else None})
     levels = {

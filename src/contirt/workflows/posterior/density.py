@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ class Density:
 
     def __init__(self, solution: Solution, priors: Mapping[str, Any]) -> None:
         table = solution.table
-        self.objective = solution.problem.objective
+        self.objective = replace(solution.problem, priors=()).objective  # the posterior has its own
         self.sites = solution.sites
         self.free = table.size
         # The fixed values follow the free ones in `x`, so that a family can read either kind in the same way.

@@ -1,0 +1,118 @@
+"""Empirical Bayes: estimating how a bank's items differ, in turn with the items themselves."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from contirt.arrays import Array, diagonal, spans
+from contirt.estimation.optimiser import climb
+from contirt.inference.covariate_moments import CovariateSample
+from contirt.inference.factorisation import Factorisation
+from contirt.likelihood.prior import Prior, Spread
+from contirt.likelihood.problem import Problem
+from contirt.model.banks import NOISE, Bank, pooled_sets
+from contirt.model.spec import Spec
+
+_FIRST = Spread(np.diag([0.2, 0.5, 0.4]) ** 2, np.full(3, 0.2**2))
+# As if a few more items of this spread had been seen, which keeps an estimated spread off zero.
+_LEAST, _IMAGINED = Spread(np.diag([0.1, 0.2, 0.2]) ** 2, np.full(3, 0.1**2)), 1.0
+_ROUNDS, _STEPS = 12, 80
+_SETTLED = 0.05  # the root mean square move of the traits in a round, in their standard errors
+
+
+def keyed(standard: Array, counts: Array) -> Array:
+    """Standardised start loadings in which a thin item runs against the others only on clear evidence."""
+    is_clear = abs(standard) * np.sqrt(counts)[:, None] > 2
+    is_mixed = ((standard < 0) & is_clear).sum(0) > 0.15 * is_clear.sum(0)
+    return np.where(is_clear | is_mixed, standard, abs(standard))
+
+
+def with_priors(problem: Problem, spec: Spec, x: Array, like: tuple[Prior, ...] = ()) -> Problem:
+    """With a prior for each bank: a wide one, or that of the same bank in `like`."""
+    table, responses = problem.table, problem.responses
+    at, groups = table.expand(x), len(responses.members)
+    mean, cov = (
+        np.resize(each, (len(table.blocks), *each.shape[1:]))
+        for each in CovariateSample(responses, groups, None).moments()
+    )
+    centre = np.hstack([at.marginal(mean, cov).means, np.ones((len(mean), 1)), mean])
+    centre[:] = centre.mean(0) if table.one_scale else centre
+    known = {(each.bank.factor, int(table.family.has_variance[each.bank.items[0]])): each for each in like}
+    priors = []
+    for factor, items in pooled_sets(table, responses):
+        bank, used = Bank.of(table, responses, spec, factor, items, at, centre), np.ones(len(table.items))
+        if old := known.get((factor, int(table.family.has_variance[items[0]]))):
+            used[old.bank.items] = old.used
+        spread = old.spread if old else _FIRST
+        cov = spread.cov(bank.kinds)
+        prior = Prior(bank, spread, used[items], np.broadcast_to(cov, (len(items), *cov.shape)))
+        if spec.resample is not None:  # so that replicates differ by the prior's uncertainty too
+            draws = np.random.default_rng([spec.resample, len(priors)]).normal(size=bank.present.shape)
+            prior = replace(prior, shift=draws @ np.linalg.cholesky(cov).T)
+        priors.append(prior)
+    return replace(problem, priors=tuple(priors))
+
+
+def settled(problem: Problem, spec: Spec, x: Array, floor: Array) -> tuple[Problem, Array, Array | None]:
+    """With the estimated spreads, a point near the maximum under them, and a metric for `climb` there."""
+    end, metric = climb(problem.objective, x, floor, steps=60, tolerance=1e-4), None
+    for _ in range(_ROUNDS):
+        problem, x = with_priors(problem, spec, end.x, problem.priors), end.x
+        information = replace(problem, priors=()).objective.information(x, end.sites)
+        cov = _posterior_cov(information, problem.priors, x)
+        priors, moves = zip(*(_updated(prior, x, cov) for prior in problem.priors), strict=True)
+        problem = replace(problem, priors=priors)
+        metric = _posterior_cov(information, priors, x)
+        if max(moves) < _SETTLED:
+            break
+        end = climb(problem.objective, x, floor, steps=20, tolerance=1e-6, metric=metric, starts=end.sites)
+    return problem, x, metric
+
+
+def _posterior_cov(information: Array, priors: tuple[Prior, ...], x: Array) -> Array:
+    information = np.nan_to_num(information)
+    for prior in priors:
+        prior.add_information(information, x)
+    return Factorisation.damped(information).inverse()
+
+
+def _updated(prior: Prior, x: Array, cov: Array) -> tuple[Prior, float]:
+    """With the spread that best explains what each item's own responses say, and how far that moves the traits."""
+    bank, deviations = prior.bank, prior.deviations(x)
+    both, unit = bank.present[:, :, None] & bank.present[:, None], np.eye(len(bank.kinds))
+    posterior = np.linalg.inv(np.where(both, _doubt(prior, x, cov) + 1e-8 * unit, unit)) * both
+    values, vectors = np.linalg.eigh(posterior - prior.precision)
+    own = (vectors * np.maximum(values, 0)[:, None]) @ vectors.mT  # the information in its responses
+    pulls, spread, by_kind = (own + prior.precision) @ deviations[..., None], prior.spread, np.eye(3)[bank.kinds]
+    for _ in range(_STEPS):
+        precision = np.linalg.inv(spread.cov(bank.kinds))
+        moved = (doubt := np.linalg.inv(own + precision)) @ pulls
+        # One step of EM. The bank's mean costs one item.
+        excess = precision @ (moved[..., 0].T @ moved[..., 0] + doubt.sum(0)) @ precision - (len(own) - 1) * precision
+        between = spread.between @ by_kind.T @ excess @ by_kind @ spread.between + _IMAGINED * (
+            _LEAST.between - spread.between
+        )
+        within = spread.within**2 * (diagonal(excess) @ by_kind) + _IMAGINED * (_LEAST.within - spread.within)
+        spread = Spread(
+            spread.between + between / (len(own) + _IMAGINED),
+            spread.within + within / (len(own) * by_kind.sum(0) + _IMAGINED),
+        )
+        if (diagonal(abs(between)) < 1e-3 * len(own) * diagonal(spread.between)).all():
+            break
+    used = (diagonal(doubt @ own) * (bank.kinds != NOISE)).sum(1)
+    moves = ((moved[..., 0] - deviations) ** 2 / diagonal(doubt))[bank.present]
+    return replace(prior, spread=spread, used=used, doubt=doubt), float(np.sqrt(moves.mean()))
+
+
+def _doubt(prior: Prior, x: Array, cov: Array) -> Array:
+    """(items, traits, traits): the covariance of each item's traits less the bank's, from that of `x`."""
+    (count, size), jacobian = prior.bank.present.shape, prior.bank.jacobian(x)
+    of_mean, result = prior.mean_cov @ prior.weighted(jacobian)[1], np.empty((count, size, size))
+    with_mean = of_mean @ cov
+    for span in spans(count, 2**21 / (size * len(x))):
+        rows = jacobian[span.start * size : span.stop * size]
+        left, right = (each.reshape(-1, size, len(x)) for each in (rows @ cov, rows.toarray()))
+        result[span] = (left - with_mean) @ (right - of_mean).mT
+    return result + prior.mean_cov

@@ -1,0 +1,132 @@
+"""The items that are pooled together, and the scale on which they are alike.
+
+An item's *traits* are the log of its slope, its mean logit, and the log of its residual variance. A change of θ's unit
+or origin moves all items' traits by the same amount, so pooling them cannot pull on θ's scale.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from contirt.arrays import Array, Matrix
+from contirt.data.responses import Responses
+from contirt.model.parameters import Parameters
+from contirt.model.spec import ITEM_PARAMETERS, Spec
+from contirt.model.table import ParameterTable
+
+FEWEST_ITEMS = 4
+SLOPE, LEVEL, NOISE = range(3)  # in the order of `ITEM_PARAMETERS`
+
+
+def wants_pooling(responses: Responses) -> bool:
+    """What `pool="auto"` chooses."""
+    counts = responses.item_counts.sum(0)
+    return len(counts) >= 10 and bool(((counts < 50) & (counts < responses.nobs / 2)).any())
+
+
+def pooled_sets(table: ParameterTable, responses: Responses) -> list[tuple[int, Array]]:
+    """Each factor with its continuous items, and with its binary ones. An item on several factors is in none."""
+    coding, loads = responses.coding, table.acts.loadings.max(0)
+    alone = (loads.sum(1) == 1) & table.measures.any((0, 2)) & table.answered.any(0)
+    alone[list(table.variables.carried)] = False
+    sets = [
+        (factor, np.flatnonzero(alone & loads[:, factor] & kind))
+        for factor in range(len(table.factors))
+        for kind in (coding.bounded, coding.binary)
+    ]
+    is_free = (table.free.by_item >= 0).any((0, 1))
+    return [(factor, items) for factor, items in sets if len(items) >= FEWEST_ITEMS and is_free[items].any()]
+
+
+@dataclass(frozen=True, eq=False)
+class Bank:
+    """Traits as `logs` · log|x| + `plain` · x + `offset`, (items, traits).
+
+    A kind of parameter that blocks share gives one trait, of its mean over them, so the differences that `free=`
+    allows are not pooled. Any other kind gives a trait in each block.
+    """
+
+    factor: int
+    items: Array
+    kinds: Array  # (traits,): SLOPE, LEVEL or NOISE
+    present: Array
+    logs: Matrix
+    plain: Matrix
+    offset: Array
+    variances: Matrix  # (free parameters, items): each ψ's share of its item's responses
+
+    @classmethod
+    def of(
+        cls,
+        table: ParameterTable,
+        responses: Responses,
+        spec: Spec,
+        factor: int,
+        items: Array,
+        at: Parameters,
+        centre: Array,
+    ) -> Bank:
+        """`at` gives each item's direction, and `centre` is the (blocks, predictors) means of θ, 1 and the covariates."""
+        cell, blocks, count = table.layout.numbered(), len(table.blocks), len(items)
+        counts = np.broadcast_to(responses.item_counts, table.answered.shape)[:, items]
+        shares, signs = counts / counts.sum(0), np.sign(at.loadings[:, items, factor])
+        places = table.layout.size * np.arange(blocks)[:, None]
+        terms = [
+            [(cell.loadings[items, factor], 1.0)],
+            [(row[items], signs * mean[:, None]) for row, mean in zip(cell.coefs, centre.T, strict=False)],
+            [(cell.psi[items], 1.0)],
+        ]
+        parts: list[tuple[int, Matrix]] = []
+        for kind, own in enumerate(terms):
+            if (table.free.cells[:, own[table.layout.factors if kind == LEVEL else 0][0]] >= 0).any():
+                is_shared = blocks == 1 or ITEM_PARAMETERS[kind] in spec.equal
+                apart = (counts > 0) & ~(table.borrows[:, items] & (kind == NOISE))
+                for weights in [shares] if is_shared else np.eye(blocks)[..., None] * apart:
+                    parts.append((kind, _combination(own, weights, places, table.free.cells.size)))
+        kinds = np.array([kind for kind, _ in parts])
+        order = np.arange(len(parts) * count).reshape(len(parts), count).T.ravel()
+        by_cell, is_log = (
+            sparse.vstack([part for _, part in parts], format="csr")[order],
+            np.tile(kinds != LEVEL, count),
+        )
+        logs, plain = (sparse.diags_array(1.0 * chosen) @ by_cell for chosen in (is_log, ~is_log))
+        fixed = np.where((table.free.cells < 0) & np.isfinite(table.values.cells), table.values.cells, 0.0).ravel()
+        offset = logs @ np.log(abs(fixed) + (fixed == 0)) + plain @ fixed
+        present = (abs(by_cell).sum(1) > 0).reshape(count, -1)
+        variances = table.collector @ _combination(terms[NOISE], shares, places, table.free.cells.size).T
+        return cls(
+            factor, items, kinds, present, logs @ table.collector.T, plain @ table.collector.T, offset, variances
+        )
+
+    @cached_property
+    def logged(self) -> Array:
+        """Which free parameters enter by their logs."""
+        return abs(self.logs).sum(0) > 0
+
+    def log_values(self, x: Array) -> Array:
+        """log|x| of those, and zero for the rest."""
+        return np.log(np.where(self.logged, abs(x), 1.0))
+
+    def log_slopes(self, x: Array) -> Array:
+        """Its derivative."""
+        return self.logged / np.where(self.logged, x, 1.0)
+
+    def traits(self, x: Array) -> Array:
+        """(items, traits)."""
+        return (self.logs @ self.log_values(x) + self.plain @ x + self.offset).reshape(self.present.shape)
+
+    def jacobian(self, x: Array) -> Matrix:
+        """(items × traits, free parameters)."""
+        return (self.logs @ sparse.diags_array(self.log_slopes(x)) + self.plain).tocsr()
+
+
+def _combination(terms: list, weights: Array, places: Array, size: int) -> Matrix:
+    """(items, cells of all blocks): the sum over blocks, by (blocks, items) `weights`, of cells times factors."""
+    values = np.array([weights * factors for _, factors in terms])
+    columns, item = np.array([places + cells for cells, _ in terms]), np.indices(values.shape)[-1]
+    kept = values != 0
+    return sparse.csr_array((values[kept], (item[kept], columns[kept])), (weights.shape[1], size))
