@@ -15,6 +15,7 @@ from contirt.workflows.invariance import invariance
 from contirt.workflows.link import link
 from contirt.workflows.posterior import HalfCauchy, InverseGamma, Normal, Pooled, sample_posterior
 from contirt.workflows.sensitivity import sensitivity
+from contirt.workflows.shorten import shorten
 
 __version__ = "0.1.0"
 __all__ = [
@@ -46,4 +47,5 @@ __all__ = [
     "select_classes",
     "sem",
     "sensitivity",
+    "shorten",
 ]

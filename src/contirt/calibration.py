@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import reprlib
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +10,15 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array, Seed
-from contirt.data.columns import locate
+from contirt.data.columns import as_numbers, locate
 from contirt.data.grid import DenseGrid
-from contirt.errors import DataError, listed, require_count, seeded
+from contirt.errors import DataError, listed, require_count, require_level, seeded
 from contirt.scoring import equating, scores, simulation, storage
 from contirt.scoring.curves import Curves
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.new_data import read_new
 from contirt.scoring.published import published_model
+from contirt.scoring.scale_scores import scale_table
 
 if TYPE_CHECKING:
     from contirt.output.plots import CalibrationPlots
@@ -134,6 +134,31 @@ class Calibration:
         responses = read_new(self.model, data, covariates=covariates, block=block)
         return scores.theta_table(self.model, responses, method, covariates)
 
+    def scale_scores(
+        self,
+        data: Any,
+        *,
+        items: Any = None,
+        level: float = 0.95,
+        covariates: bool = False,
+        block: Hashable | None = None,
+    ) -> pd.DataFrame:
+        """Each person's expected raw score, averaged over reference items: `score score_se lower upper`.
+
+        Parameters
+        ----------
+        data, covariates, block
+            As in `theta`. A person need not have answered the reference items.
+        items
+            The reference items, all of one factor; by default every item.
+        level
+            That of the interval.
+        """
+        require_level(level)
+        return scale_table(
+            self.model, read_new(self.model, data, covariates=covariates, block=block), items, level, covariates
+        )
+
     def class_probabilities(self, data: Any, *, covariates: bool = True) -> pd.DataFrame:
         """The probability of each class for each row of `data`, given its responses and any covariates."""
         return scores.class_table(self.model, read_new(self.model, data, covariates=covariates), covariates)
@@ -147,10 +172,10 @@ class Calibration:
         if isinstance(score, Mapping | pd.Series):
             positions = self.model.item_positions(list(score.keys()), "score")
             values = np.full(len(self.model.coding.items), np.nan)
-            values[positions] = _numbers([value for _, value in score.items()], "score")
+            values[positions] = as_numbers([value for _, value in score.items()], "score")
             table = self._tabulate(theta, block, lambda curves: curves.at_least(values))
             return table.iloc[positions] if table.ndim == 1 else table.iloc[:, positions]
-        values = _numbers(score, "score")
+        values = as_numbers(score, "score")
         points, index = self._points(theta)
         if values.ndim and index is None:
             points = np.repeat(points, len(values), 0)
@@ -191,13 +216,13 @@ class Calibration:
             theta = theta.to_dict()
         if isinstance(theta, Mapping | pd.DataFrame):
             locate(factors, list(theta), "The model", "key of theta")
-            given = [_numbers(theta[factor], "theta") for factor in factors]
+            given = [as_numbers(theta[factor], "theta") for factor in factors]
             if len({len(values) for values in given if values.ndim}) > 1:
                 raise DataError("The factors in theta differ in length. Give one value, or as many for each.")
             columns = np.broadcast_arrays(*given)
             points, index = np.column_stack(columns), pd.RangeIndex(columns[0].size) if columns[0].ndim else None
         else:
-            values = _numbers(theta, "theta", 2)
+            values = as_numbers(theta, "theta", 2)
             if values.shape[1:] not in ((), (len(factors),)):
                 raise DataError(
                     f"theta has shape {values.shape}. Give numbers, or a column for each of {listed(factors)}."
@@ -209,17 +234,17 @@ class Calibration:
         return points, theta.index if isinstance(theta, pd.Series | pd.DataFrame) else index
 
     def equate(
-        self, score: Any = None, *, source: Hashable, target: Hashable, block: Hashable | None = None
+        self, score: Any = None, *, source: Any, target: Any, block: Hashable | None = None
     ) -> float | pd.Series:
         """The score on `target` that has the same ML θ as `score` on `source`.
 
         One score gives a number, and several a Series. Without `score`, the Series is the whole conversion table,
         with a row for each step of `source`. A score on a bound is first moved inside, to the fit's margin.
+        Either side may be a list of items, whose mean score is equated.
         """
-        values = None if score is None else _numbers(score, "score")
-        table = equating.conversion(
-            self.model, source, target, block, None if values is None else np.atleast_1d(values)
-        )
+        values = None if score is None else as_numbers(score, "score")
+        conversion = equating.Conversion.of(self.model, source, target, block)
+        table = conversion.table(None if values is None else np.atleast_1d(values))
         if values is not None and not values.ndim:
             return float(table.iloc[0])
         return table.set_axis(score.index) if isinstance(score, pd.Series) else table
@@ -272,13 +297,3 @@ class Calibration:
 def load(path: str | os.PathLike[str]) -> Calibration:
     """Read a calibration that `Calibration.save` wrote."""
     return Calibration(storage.load_model(path))
-
-
-def _numbers(values: Any, name: str, dimensions: int = 1) -> Array:
-    try:
-        numbers = np.asarray(values, dtype=float)
-    except (OverflowError, TypeError, ValueError):
-        numbers = None
-    if numbers is None or values is None or numbers.ndim > dimensions or np.isinf(numbers).any():
-        raise DataError(f"{name} must be a finite number or a list of them, not {reprlib.repr(values)}. Correct it.")
-    return numbers

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from inspect import currentframe
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,14 @@ def require_count(option: str, value: object, least: int = 1) -> None:
     """Refuse an option's value unless it is a whole number of at least `least`."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
         raise ModelError(f"{option}={shown(value)} cannot be used. Give a whole number of at least {least}.")
+
+
+def require_level(level: Any) -> None:
+    """Refuse a level of an interval or a test that is not a probability."""
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise ModelError(
+            f"level={shown(level)} is not between 0 and 1. Give 0.95 for a 95% interval, or 0.05 for a test at 5%."
+        )
 
 
 def require_flag(option: str, value: object) -> None:

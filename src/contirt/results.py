@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from contirt.arrays import Seed
+from contirt.arrays import Array, Seed
 from contirt.calibration import Calibration
+from contirt.data.columns import as_numbers
 from contirt.data.responses import Responses
 from contirt.diagnostics import (
     dependence,
@@ -28,17 +29,20 @@ from contirt.diagnostics import (
 )
 from contirt.diagnostics.classification import Classification, require_mixture
 from contirt.diagnostics.fit_measures import FitMeasures, fit_measures, information_criteria
-from contirt.errors import ModelError, require_count, require_flag, seeded_apart, shown, warn
+from contirt.errors import ModelError, require_count, require_flag, require_level, seeded_apart, shown, warn
 from contirt.estimation.verdict import cautions
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
 from contirt.output import export, sem_table
+from contirt.output.decisions import Decisions, decide
 from contirt.output.notes import model_title
 from contirt.output.summary import Summary, summarise
-from contirt.output.tables import LabelledParameters
+from contirt.output.tables import LabelledParameters, item_contributions
 from contirt.scoring import scores
+from contirt.scoring.equating import Conversion
 from contirt.scoring.model import ScoringModel, require_factors
 from contirt.scoring.new_data import chosen_responses
+from contirt.scoring.scale_scores import scale_table
 
 if TYPE_CHECKING:
     from contirt.output.plots import FitPlots
@@ -72,6 +76,10 @@ class Fit:
     @cached_property
     def _model(self) -> ScoringModel:
         return ScoringModel.of(self.solution)
+
+    @cached_property
+    def _contributions(self) -> dict[str, Array]:
+        return item_contributions(self._quantities)
 
     def _responses(self, data: Any, what: str, covariates: bool, block: Hashable | None = None) -> Responses:
         self._require_factors(what)
@@ -162,10 +170,12 @@ class Fit:
 
         A Rasch fit has `b` alone, and an inflated one adds `gamma0` and `gamma1`. With several factors there is a row
         for each item and `factor`; an item on several has `mdisc` and `mdiff` in place of `b`.
+
+        `n` counts the item's responses, and `share` is its part of all items' mean information about its factor.
         """
         self._require_factors("item_params()")
         values, errors = self._quantities.item_estimates
-        return self._quantities.items.frame(values, se=errors)
+        return self._quantities.items.frame(values, se=errors).assign(**self._contributions)
 
     def latent_params(self) -> pd.DataFrame:
         """The `mean` and `var` of θ, their standard errors, and the `proportion` of each block, the reference first."""
@@ -180,8 +190,7 @@ class Fit:
         `std_lv`, `std_all`, `std_all_se`, `std_all_lower` and `std_all_upper`.
         """
         require_flag("standardized", standardized)
-        if not isinstance(level, Real) or not 0 < level < 1:
-            raise ModelError(f"level={shown(level)} is not between 0 and 1. Give 0.95 for 95% intervals.")
+        require_level(level)
         return sem_table.sem_table(self.solution, standardized, float(level))
 
     def loadings(self) -> pd.DataFrame:
@@ -222,6 +231,53 @@ class Fit:
     ) -> pd.DataFrame:
         """Score the fitted persons, or new `data`. The options and columns are those of `Calibration.theta`."""
         return scores.theta_table(self._model, self._responses(data, "theta()", covariates, block), method, covariates)
+
+    def scale_scores(
+        self,
+        data: Any = None,
+        *,
+        items: Any = None,
+        level: float = 0.95,
+        covariates: bool = False,
+        block: Hashable | None = None,
+    ) -> pd.DataFrame:
+        """The expected raw scores of the fitted persons, or of new `data`, as in `Calibration.scale_scores`."""
+        require_level(level)
+        return scale_table(
+            self._model, self._responses(data, "scale_scores()", covariates, block), items, level, covariates
+        )
+
+    def classify(
+        self,
+        data: Any = None,
+        *,
+        cut: float,
+        items: Any = None,
+        factor: str | None = None,
+        covariates: bool = False,
+        block: Hashable | None = None,
+    ) -> Decisions:
+        """Decide who is above a cut, with the accuracy and consistency of those decisions.
+
+        Parameters
+        ----------
+        data, covariates, block
+            As in `theta`.
+        cut
+            A value of θ, or with `items` of their `scale_scores`.
+        factor
+            The factor of a cut on θ, if there are several.
+        """
+        return decide(
+            self._model, self._responses(data, "classify()", covariates, block), cut, items, factor, covariates
+        )
+
+    def equate(self, scores: Any = None, *, source: Any, target: Any, block: Hashable | None = None) -> pd.DataFrame:
+        """As `Calibration.equate`, with standard errors: `equated` and `se`, indexed by the score on `source`."""
+        self._require_factors("equate()")
+        conversion = Conversion.of(self._model, source, target, block)
+        table = conversion.table(None if scores is None else np.atleast_1d(as_numbers(scores, "scores")))
+        return table.to_frame("equated").assign(se=conversion.errors(self.solution, table.index.to_numpy()))
 
     def plausible_values(
         self, data: Any = None, *, draws: int = 5, covariates: bool = False, random_state: Seed = None

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+import reprlib
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from difflib import get_close_matches
@@ -59,6 +60,17 @@ def as_names(names: Any) -> list[Hashable]:
     if isinstance(names, np.ndarray) and not names.ndim:
         return [names.item()]
     return [names] if isinstance(names, str | bytes) or not isinstance(names, Iterable) else list(names)
+
+
+def as_numbers(values: Any, name: str, dimensions: int = 1) -> Array:
+    """An argument that takes one number or several."""
+    try:
+        numbers = np.asarray(values, dtype=float)
+    except (OverflowError, TypeError, ValueError):
+        numbers = None
+    if numbers is None or values is None or numbers.ndim > dimensions or np.isinf(numbers).any():
+        raise DataError(f"{name} must be a finite number or a list of them, not {reprlib.repr(values)}. Correct it.")
+    return numbers
 
 
 def plain(name: Hashable) -> str:

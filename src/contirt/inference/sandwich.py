@@ -7,21 +7,31 @@ from scipy import sparse
 
 from contirt.arrays import Array, Matrix, add_at, add_gram, spans
 from contirt.inference.factorisation import independent_spans
+from contirt.likelihood.batches import Batches
+from contirt.likelihood.objective import Objective
 from contirt.likelihood.passes import Starts
 from contirt.likelihood.problem import Problem
+from contirt.likelihood.scores import scale_persons
 
 _BAND = 500
 
 
 def cluster_scores(problem: Problem, x: Array, starts: Starts | None = None) -> Matrix:
     """(free parameters, clusters): the total of each cluster's weighted scores."""
-    totals, spread, found = (
-        problem.responses.persons.cluster_sums(),
-        problem.objective.spread,
-        problem.scores(x, starts),
-    )
-    summed: Matrix = sum(spread(sparse.csr_array(scores) @ totals[rows], at) for rows, at, scores in found)
+    summed = unit_scores(problem.objective, problem.batches, x, starts)
     return summed.toarray() if summed.nnz > np.prod(summed.shape) / 20 else summed
+
+
+def unit_scores(objective: Objective, batches: Batches, x: Array, starts: Starts | None = None) -> Matrix:
+    """(free parameters, units), sparse: the weighted scores of each cluster, or else of each row of the data."""
+    persons = batches.responses.persons
+    units = sparse.eye_array(len(persons.used), format="csr") if persons.cluster is None else persons.cluster_sums()
+    total: Matrix = 0
+    for found in objective.passes(x, batches.of_persons(), starts):
+        positions, scores = objective.scores(found)
+        weighted = scale_persons(sparse.csr_array(scores), found.batch.weights)
+        total = total + objective.spread(weighted @ units[found.batch.persons], positions)
+    return total
 
 
 def score_products(problem: Problem, x: Array, starts: Starts | None = None) -> Array:

@@ -236,10 +236,12 @@ class Solution:
         """Whether it is reported as lavaan would, by its rows, rather than by its items."""
         return self.spec.preset.is_lavaan or bool(self.table.variables.carried)
 
-    def reported(self, parameters: Parameters | None = None) -> Parameters:
+    def reported(self, parameters: Parameters | None = None, moments: tuple[Array, Array] | None = None) -> Parameters:
         """The estimates, or other `parameters` of the same table, on the scale of `item_params()` and scores."""
         parameters = self.parameters if parameters is None else parameters
-        return standardised(self.table, parameters, *self.covariate_moments) if self.has_paths else parameters
+        return (
+            standardised(self.table, parameters, *(moments or self.covariate_moments)) if self.has_paths else parameters
+        )
 
 
 def _within(inverse: Array, normals: Array) -> Array:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
-from contirt.arrays import Array
+from contirt.arrays import Matrix
 from contirt.model.cells import CellMap, cells_of
 from contirt.model.reduced import Reduced, needs_reduction
 from contirt.model.rows import FIXED, Rows
@@ -32,7 +33,7 @@ class Widened(CellMap):
         reduced = Reduced.of(cells, len(named.factors), table.family.has_variance) if needs_reduction(cells) else None
         return cls(free, values, rows, reduced)
 
-    def embedding(self, table: ParameterTable) -> Array:
+    def embedding(self, table: ParameterTable) -> Matrix:
         """(its parameters, the table's): 1 where one is the other."""
         own = table.rows.free[table.rows.free != FIXED]
-        return np.eye(table.size + 1, table.size)[np.append(own, np.full(self.size - len(own), -1))]
+        return sparse.csr_array((np.ones(len(own)), (np.arange(len(own)), own)), (self.size, table.size))

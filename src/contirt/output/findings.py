@@ -181,6 +181,8 @@ def _data_methods(solution: Solution) -> Iterator[str]:
 def _model_methods(solution: Solution) -> Iterator[str]:
     spec, roles = solution.spec, solution.responses.persons.roles
     yield f"The model ({model_title(solution)}) was fitted by maximum likelihood with the {solution.engine} engine."
+    if spec.pool:
+        yield "Item parameters were pooled: a normal prior, estimated from the bank, was added to the likelihood."
     if spec.syntax:
         yield "Its structure is listed below."
     if roles.group is not None:

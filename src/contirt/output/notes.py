@@ -54,6 +54,14 @@ def _item_notes(quantities: Quantities) -> Iterator[str]:
         yield f"Reversed before fitting: {listed(coding.index[coding.reverse], 30)}."
     if solution.spec.fixed:
         yield f"Fixed parameters, of {listed(solution.spec.fixed)}, set the scale of theta."
+    if solution.spec.pool:
+        counts = solution.responses.item_counts.sum(0)
+        yield (
+            f"Items have {counts.min():,} to {counts.max():,} responses, and their parameters are pooled: drawn towards "
+            "the bank's by empirical Bayes. Under Pooling, sd is the true spread between items, and bank_weight the "
+            "share of the median item's estimate that comes from the bank. Scores allow for the items' uncertainty. "
+            "pool=False gives maximum likelihood."
+        )
     if solution.spec.rotation and len(solution.table.factors) > 1:
         yield f"The factors are rotated by {solution.spec.rotation.name}, and the errors allow for that."
     if coding.unbounded.any() and not coding.unbounded.all():

@@ -18,7 +18,9 @@ from contirt.diagnostics.saturated import MOST_INCOMPLETE_ITEMS, MOST_SCALED_ITE
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
 from contirt.output.notes import model_title, notes
+from contirt.output.pooling import pooling_table
 from contirt.output.sem_table import r_squared, sem_table
+from contirt.output.tables import item_contributions
 from contirt.scoring.model import ScoringModel
 
 _QUICK_SATURATED = 3e10  # persons × items⁴ with missing responses, which takes a few seconds
@@ -105,6 +107,9 @@ def summarise(quantities: Quantities, measures: Callable[[], FitMeasures], measu
     if (solution.table.measures.any((0, 2)) & ~responses.coding.unbounded).any():
         values, errors = quantities.item_estimates
         tables["Item parameters"] = _paired(quantities.items.frame(values, se=errors))
+    if solution.spec.pool:
+        tables["Item parameters"]["n"] = item_contributions(quantities)["n"]
+        tables["Pooling"] = pooling_table(quantities)
     if not solution.spec.preset.is_lavaan:
         tables |= _latent_tables(quantities)
     if responses.bound_counts.any():
@@ -142,7 +147,8 @@ def _facts(solution: Solution) -> pd.DataFrame:
         "Converged": "yes" if solution.converged else "NO",
         "Standard errors": errors,
         **(treatment if coding.bounded.any() else {}),
-        "Free parameters": f"{solution.table.npar:,}",
+        "Free parameters": f"{solution.table.npar:,}"
+        + (f", pooled to {solution.npar:,.1f}" if solution.spec.pool else ""),
         **{
             label: f"{criteria[name]:.2f}"
             for label, name in (("Log-likelihood", "logl"), ("AIC", "aic"), ("BIC", "bic"))

@@ -16,6 +16,18 @@ from contirt.inference.few_clusters import Reference
 from contirt.inference.quantities import Quantities, label_of
 from contirt.inference.solution import Solution
 from contirt.output.sem_table import SemRows
+from contirt.scoring.curves import mean_information
+from contirt.scoring.model import ScoringModel
+
+
+def item_contributions(quantities: Quantities) -> dict[str, Array]:
+    """The columns `n` and `share` of `item_params()`."""
+    solution, (block, item, factor) = quantities.solution, quantities.items.rows
+    model, counts = ScoringModel.of(solution, solution.x), solution.responses.item_counts
+    information = np.array([mean_information(family, model.marginal[k]) for k, family in enumerate(model.families)])
+    information *= quantities.items.loads
+    shares = information[block, item, factor] / information.sum(1)[block, factor]
+    return {"n": counts[block % len(counts), item], "share": shares}
 
 
 @dataclass(frozen=True, eq=False)

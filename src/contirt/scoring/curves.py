@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from contirt.arrays import Array
-from contirt.families import Family, Given
+from contirt.data.grid import DenseGrid
+from contirt.families import Family, Given, family_of
 from contirt.likelihood.quadrature import rule
-from contirt.model.parameters import Parameters
+from contirt.model.parameters import Layout, Parameters
 
 
 class Curves:
@@ -17,11 +18,26 @@ class Curves:
     """
 
     def __init__(self, family: Family, parameters: Parameters, theta: Array, covariates: Array | None = None) -> None:
-        self.family, self.coding, self.parameters = family, family.coding, parameters
+        self.family, self.coding, self.parameters, self.theta = family, family.coding, parameters, theta
         self.mean = theta @ parameters.loadings.T + parameters.intercepts  # of the logit, as coded
         if covariates is not None and parameters.layout.direct:
             self.mean += covariates @ parameters.coefs[parameters.layout.factors + 1 :]
         self.given = Given(np.arange(parameters.layout.items), self.mean, self.mean, parameters.psi, parameters.extras)
+
+    def of_items(self, items: Array) -> Curves:
+        """Those of these items alone."""
+        layout, coding = self.parameters.layout, self.coding.take(items)
+        family = family_of(coding, np.flatnonzero(np.isin(items, layout.correlated)).tolist())
+        own = Layout(len(items), layout.factors, extras=family.extras).defaults()
+        own.coefs[:], own.psi[:] = self.parameters.coefs[: layout.factors + 1, items], self.parameters.psi[items]
+        own.extras[:] = self.parameters.extras[: len(family.extras), items]
+        return Curves(family, own, self.theta)
+
+    def typical(self) -> Array:
+        """The raw score whose ML estimate is θ, which is the median one. Of a binary item, the mean."""
+        coded = DenseGrid((self.mean + self.family.ml_shift(self.given)).T)
+        scores = self.coding.decode(coded).T
+        return scores if self.family.has_variance.all() else np.where(self.family.has_variance, scores, self.expected())
 
     def at_least(self, score: Array) -> Array:
         """P(X ≥ score)."""
@@ -41,8 +57,19 @@ class Curves:
 
 def expected_on_bounds(family: Family, parameters: Parameters) -> Array:
     """(2, items): the shares of one block's responses that fall on the lower and the upper bound, as coded."""
-    # An item sees θ only through its own η, which is normal.
-    nodes, log_weights = rule(1, 201)
+    given, weights = _over_population(family, parameters, 201)
+    return weights @ np.array(family.on_bounds(given))
+
+
+def mean_information(family: Family, parameters: Parameters) -> Array:
+    """(items, factors): each item's information about each factor, averaged over one block's population."""
+    given, weights = _over_population(family, parameters, 15)
+    return (weights @ family.information(given))[:, None] * parameters.loadings**2
+
+
+def _over_population(family: Family, parameters: Parameters, count: int) -> tuple[Given, Array]:
+    """Nodes and their weights. An item sees θ only through its own η, which is normal."""
+    nodes, log_weights = rule(1, count)
     loadings, curves = parameters.loadings, Curves(family, parameters, parameters.means[None])
     eta = curves.mean + nodes.T * np.sqrt(((loadings @ parameters.disturbance) * loadings).sum(1))
-    return np.exp(log_weights) @ np.array(family.on_bounds(curves.given._replace(eta=eta, common=eta)))
+    return curves.given._replace(eta=eta, common=eta), np.exp(log_weights)

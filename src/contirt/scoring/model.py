@@ -45,18 +45,18 @@ class ScoringModel:
     least_psi: Array | None = None  # (blocks, items): scores take no residual variance to be below this
 
     @classmethod
-    def of(cls, solution: Solution, x: Array | None = None) -> ScoringModel:
-        """A solution's model, at its estimates or at another vector `x` of its free parameters."""
+    def of(cls, solution: Solution, x: Array | None = None, moments: tuple[Array, Array] | None = None) -> ScoringModel:
+        """A solution's model, at its estimates or at other free parameters `x` and `moments` of covariates."""
         table, responses = solution.table, solution.responses
         parameters = solution.parameters if x is None else table.expand(x)
-        reported = solution.reported(parameters)
+        reported = solution.reported(parameters, moments := moments or solution.covariate_moments)
         return cls(
             responses.coding,
             responses.persons.roles,
             table.blocks,
             table.factors,
             table.reduced.for_scores(reported, len(table.factors)) if table.reduced else reported,
-            *solution.covariate_moments,
+            *moments,
             solution.proportions(parameters),
             table.available,
             table.one_scale,

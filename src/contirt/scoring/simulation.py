@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -55,12 +56,36 @@ def simulate_like(model: ScoringModel, responses: Responses, rng: np.random.Gene
     if model.is_mixture:
         design = design_of(np.nan_to_num(persons.class_covariates))
         block = draw_blocks(classes.log_prior(model.parameters.logits, design), len(block), rng)
-    covariates, values = np.nan_to_num(persons.covariates), np.full(grid.values.shape, np.nan)
-    for position in range(len(model.blocks)):
-        parameters, members = model.parameters[position], np.flatnonzero(block == position)
-        theta = draw_latent(parameters, covariates[:, members], rng)
+    covariates = np.nan_to_num(persons.covariates)
+
+    def drawn(position: int, members: Array) -> Array:
+        return draw_latent(model.parameters[position], covariates[:, members], rng)
+
+    return _filled(model, model.parameters, responses, block, drawn, rng)
+
+
+def responses_given(
+    model: ScoringModel, responses: Responses, theta: Array, block: Array, rng: np.random.Generator, covariates: bool
+) -> Responses:
+    """The same at (factors, persons) `theta` and in these blocks, with or without the covariates' effects on items."""
+    parameters = model.parameters if covariates else model.marginal
+    return _filled(model, parameters, responses, block, lambda _, members: theta[:, members], rng)
+
+
+def _filled(
+    model: ScoringModel,
+    parameters: Parameters,
+    responses: Responses,
+    block: Array,
+    theta: Callable[[int, Array], Array],
+    rng: np.random.Generator,
+) -> Responses:
+    grid, covariates = responses.grid, np.nan_to_num(responses.persons.covariates)
+    values = np.full(grid.values.shape, np.nan)
+    for position, family in enumerate(model.families):
+        members = np.flatnonzero(block == position)
         drawn = draw_responses(
-            model.families[position], parameters, grid.take(members), theta, covariates[:, members], rng
+            family, parameters[position], grid.take(members), theta(position, members), covariates[:, members], rng
         )
         values[np.broadcast_to(grid.per_person(block == position), values.shape)] = drawn.ravel()
     return replace(responses, grid=grid.with_values(values))

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from contirt.arrays import Array, diagonal
 from contirt.calibration import Calibration
-from contirt.errors import ModelError, listed
+from contirt.errors import ModelError, listed, require_level
 from contirt.inference.few_clusters import Reference
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
@@ -25,7 +25,6 @@ from contirt.workflows.common import (
     refit,
     require_groups,
     require_items_only,
-    require_level,
     require_unpooled,
     require_untied,
     solution_of,

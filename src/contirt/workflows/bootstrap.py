@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from scipy.special import ndtr
 from contirt.arrays import Array, Matrix, Seed, diagonal, outer, spans
 from contirt.data.persons import Persons
 from contirt.diagnostics.classification import Classification
-from contirt.errors import ConvergenceWarning, DataError, ModelError, require_count, seeded, shown, warn
+from contirt.errors import ConvergenceWarning, DataError, ModelError, require_count, require_level, seeded, warn
 from contirt.estimation.checks import FEWEST_PERSONS
 from contirt.estimation.estimate import estimate
 from contirt.estimation.multistart import is_collapsed, reordered
@@ -121,8 +120,7 @@ def bootstrap(
     quantities = Quantities(solution)
     solution.responses.require_persons("The bootstrap")
     require_count("replicates", replicates, 2)
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
-        raise ModelError(f"level={shown(level)} is not between 0 and 1. Give 0.95 for 95% intervals.")
+    require_level(level)
 
     seeds = seeded(random_state).integers(2**63, size=replicates)
     chunks = list(spans(int(replicates), _chunk_size(solution)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from numbers import Real
 from textwrap import fill
 from typing import Any
 
@@ -65,12 +64,6 @@ def require_untied(solution: Solution, workflow: str) -> None:
             f"{workflow} starts from groups that share nothing, and the label {shown(shared[0])} in model= is one "
             f"parameter in all of them. Remove it, or give each group its own, as in c({shared[0]}1, {shared[0]}2)."
         )
-
-
-def require_level(level: Any) -> None:
-    """Refuse a significance level that is not a probability."""
-    if not (isinstance(level, Real) and 0 < float(level) < 1):
-        raise ModelError(f"level={shown(level)} cannot be used. Give a number between 0 and 1, such as 0.05.")
 
 
 def refit(solution: Solution, **changes: Any) -> Solution:

@@ -1,4 +1,4 @@
-"""Differential item functioning, by likelihood-ratio tests."""
+"""Differential item functioning."""
 
 from __future__ import annotations
 
@@ -11,14 +11,16 @@ import pandas as pd
 
 from contirt.arrays import Array
 from contirt.data.columns import as_names, locate
-from contirt.errors import ModelError, listed, require_choice
+from contirt.errors import ModelError, listed, require_choice, require_level
 from contirt.inference.solution import Solution
 from contirt.results import Fit, announced
-from contirt.workflows.common import printed, require_groups, require_items_only, require_level, solution_of
+from contirt.workflows.common import printed, require_groups, require_items_only, solution_of
 from contirt.workflows.dif_effects import COLUMNS, Effects
+from contirt.workflows.dif_pooled import purify_pooled, scan_pooled
 from contirt.workflows.dif_search import Hypotheses, ItemTests, purify, scan
 
 ADJUSTMENTS = ("holm", "bonferroni", "fdr_bh", "fdr_by", "none")
+_MOST_PRINTED = 60  # items, beyond which the clearest are shown
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +57,10 @@ class Dif:
     def __repr__(self) -> str:
         columns = ["statistic", "p_adjusted", "flagged", "uniform_pvalue", "nonuniform_pvalue", "effect", "std_effect"]
         table = self.table[columns + ["focal"] * ("focal" in self.table)].dropna(axis=1, how="all")
+        if len(table) > _MOST_PRINTED:
+            table = table.dropna(subset="statistic").iloc[
+                np.argsort(self.table["pvalue"].dropna().to_numpy(), kind="stable")
+            ][:_MOST_PRINTED]
         title = f"DIF: {self.table['flagged'].sum()} of {self.table['pvalue'].count()} tested items flagged"
         whole = printed("Effect on the whole test", self.test_effect, self.notes)
         return f"{printed(f'{title}, against {len(self.anchors)} anchors', table)}\n\n{whole}"
@@ -71,6 +77,7 @@ def dif(fit: Fit, anchors: Any = None, *, adjust: str = "holm", level: float = 0
 
     The uniform test frees the item's b, and the non-uniform one then its α. Their joint test decides the flag. A fit
     with covariates and no groups gets the MIMIC test instead: a direct effect of the covariates on the item.
+    The tests are likelihood ratios, or score tests if the fit is pooled.
 
     Parameters
     ----------
@@ -109,11 +116,14 @@ def dif(fit: Fit, anchors: Any = None, *, adjust: str = "holm", level: float = 0
         )
     effects = Effects.of(solution)
     if anchors is None:
-        out, baseline, tests = purify(hypotheses, effects, level, n_jobs)
+        out, baseline, tests = (
+            purify_pooled(hypotheses, effects, level) if fit.pool else purify(hypotheses, effects, level, n_jobs)
+        )
     else:
         studied = _studied(hypotheses, as_names(anchors))
         out, baseline = frozenset(studied), hypotheses.fit(hypotheses.released(studied), hypotheses.shared)
-        tests = scan(hypotheses, effects, baseline, studied, n_jobs)
+        given = hypotheses, effects, baseline, studied
+        tests = scan_pooled(*given) if fit.pool else scan(*given, n_jobs)
 
     coding, links = solution.responses.coding, hypotheses.links
     rows = [tests.get(item, ItemTests()) for item in coding.items]
@@ -123,13 +133,18 @@ def dif(fit: Fit, anchors: Any = None, *, adjust: str = "holm", level: float = 0
     table.insert(5, "anchor", links & np.array([item not in out for item in coding.items]))
     largest, by_focal = _effect_tables(rows, effects, coding.index)
     final, kept = _partial_model(hypotheses, baseline, table, level)
+    notes = _notes(table, hypotheses, kept, anchors is None)
+    if thin := [item for item, row in zip(coding.items, rows, strict=True) if row.is_thin]:
+        notes.append(
+            f"{len(thin)} items have too few responses for a test, which takes 5 on each side: {listed(thin, 30)}."
+        )
     return Dif(
         pd.concat([table, largest], axis=1),
         by_focal,
         effects.of_test(final),
         tuple(coding.index[table["anchor"]]),
         fit if final is solution else announced(final),
-        (*_notes(table, hypotheses, kept, anchors is None), *(row.failure for row in rows if row.failure)),
+        (*notes, *(row.failure for row in rows if row.failure)),
     )
 
 

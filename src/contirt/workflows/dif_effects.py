@@ -33,40 +33,47 @@ class Effects:
 
     def of_item(self, solution: Solution, item: Hashable) -> Array:
         """(COLUMNS, contrasts)."""
-        place = solution.table.items.index(item)
+        return self.of_items(solution, solution.parameters, np.array([solution.table.items.index(item)]))[..., 0]
+
+    def of_items(self, solution: Solution, parameters: Parameters, items: Array | None = None) -> Array:
+        """(COLUMNS, contrasts, items), at any parameters of the solution's items."""
+        chosen = slice(None) if items is None else items
         sizes = [
-            _sizes(focal[:, place] - reference[:, place], weights, self.item_sd[place])
-            for focal, reference, weights in _expected_scores(solution)
+            _sizes(focal[:, chosen] - reference[:, chosen], weights, self.item_sd[chosen])
+            for focal, reference, weights in _expected_scores(solution, parameters)
         ]
-        return np.array(sizes).T
+        return np.swapaxes(sizes, 0, 1)
 
     def of_test(self, solution: Solution) -> pd.DataFrame:
         """The same for the sum of the items, with reversed ones keyed."""
         sizes, sign = [], solution.responses.coding.sign
-        for focal, reference, weights in _expected_scores(solution):
+        for focal, reference, weights in _expected_scores(solution, solution.parameters):
             total = np.nansum(focal * sign, 1)
             sd = np.sqrt(weights @ (total - weights @ total) ** 2)
             sizes.append(_sizes(np.nansum((focal - reference) * sign, 1), weights, sd))
         return pd.DataFrame(sizes, self.labels, COLUMNS)
 
 
-def _sizes(gaps: Array, weights: Array, sd: float) -> list[Array]:
+@np.errstate(divide="ignore", invalid="ignore")  # a pooled item may have one response
+def _sizes(gaps: Array, weights: Array, sd: Array) -> list[Array]:
     signed, unsigned = weights @ gaps, weights @ abs(gaps)
     return [signed, signed / sd, unsigned, unsigned / sd]
 
 
-def _expected_scores(solution: Solution) -> Iterator[tuple[Array, Array, Array]]:
+def _expected_scores(solution: Solution, parameters: Parameters) -> Iterator[tuple[Array, Array, Array]]:
     """For each contrast: (points, items) under the focal and the reference parameters, and the points' weights."""
     family = solution.table.family
-    for focal, reference, compared in (_groups if len(solution.table.blocks) > 1 else _covariates)(solution):
+    for focal, reference, compared in (_groups if len(solution.table.blocks) > 1 else _covariates)(
+        solution, parameters
+    ):
         theta, weights = theta_points(focal)
         first, second = (np.where(compared, Curves(family, p, theta).expected(), np.nan) for p in (focal, reference))
         yield first, second, weights
 
 
-def _groups(solution: Solution) -> Iterator[tuple[Parameters, Parameters, Array]]:
+def _groups(solution: Solution, parameters: Parameters) -> Iterator[tuple[Parameters, Parameters, Array]]:
     """Only α and b are swapped, so a group's own residual variances don't count as DIF."""
-    table, parameters, (mean, cov) = solution.table, solution.parameters, solution.covariate_moments
+    table, (mean, cov) = solution.table, solution.covariate_moments
     layout = table.layout
     first = table.answered.argmax(0)  # stands in for the reference where that never saw the item
     borrowed = parameters.by_item[first, :, np.arange(layout.items)].T
@@ -78,9 +85,9 @@ def _groups(solution: Solution) -> Iterator[tuple[Parameters, Parameters, Array]
         yield own, other, table.answered[block] & (first != block)
 
 
-def _covariates(solution: Solution) -> Iterator[tuple[Parameters, Parameters, Array]]:
+def _covariates(solution: Solution, parameters: Parameters) -> Iterator[tuple[Parameters, Parameters, Array]]:
     """A level against the first, the higher of two values against the lower, or else a rise of one SD."""
-    persons, parameters = solution.responses.persons, solution.parameters[0]
+    persons, parameters = solution.responses.persons, parameters[0]
     mean, cov = (moment[0] for moment in solution.covariate_moments)
     overall, columns = parameters.marginal(mean, cov), [column for column, _ in persons.roles.covariates.terms]
     for term, values in enumerate(persons.covariates[:, persons.counted]):

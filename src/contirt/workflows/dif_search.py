@@ -9,6 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from contirt.arrays import Array
+from contirt.data.items import FEWEST_RESPONSES
 from contirt.errors import DataError, ModelError, shown
 from contirt.inference.likelihood_ratio import RatioTest, likelihood_ratio
 from contirt.inference.solution import Solution
@@ -21,8 +22,8 @@ from contirt.workflows.common import refit
 from contirt.workflows.dif_effects import Effects
 
 FEWEST_ANCHORS = 2  # per factor; one alone could not be tested
-_MOST_SCANS = 8
-_NO_TEST = RatioTest(np.nan, 0, np.nan)
+MOST_SCANS = 8
+NO_TEST = RatioTest(np.nan, 0, np.nan)
 _ratio = partial(likelihood_ratio, releases_cells=True)
 
 Freed = Mapping[Hashable, tuple[Hashable, ...]]
@@ -138,11 +139,12 @@ class Hypotheses:
 class ItemTests:
     """One item's tests, and its (signed and unsigned, contrasts) effects."""
 
-    overall: RatioTest = _NO_TEST
-    uniform: RatioTest = _NO_TEST
-    nonuniform: RatioTest = _NO_TEST
+    overall: RatioTest = NO_TEST
+    uniform: RatioTest = NO_TEST
+    nonuniform: RatioTest = NO_TEST
     effects: Array | None = None
     failure: str | None = None
+    is_thin: bool = False  # whether it has too few responses for a test
 
 
 def scan(
@@ -155,6 +157,9 @@ def scan(
 
 def _test_item(hypotheses: Hypotheses, effects: Effects, baseline: Solution, item: Hashable) -> ItemTests:
     freed, models = getattr(baseline.spec, hypotheses.option), list[Solution]()
+    counts = baseline.responses.item_counts[:, baseline.table.items.index(item)]
+    if (counts >= FEWEST_RESPONSES).sum() < min(len(counts), 2):
+        return ItemTests(is_thin=True)
     try:
         for step in hypotheses.steps[item]:
             near = baseline if step == freed.get(item, ()) or not models else models[-1]
@@ -166,7 +171,7 @@ def _test_item(hypotheses: Hypotheses, effects: Effects, baseline: Solution, ite
     overall = _ratio(models[0], models[-1])
     if np.isnan(overall.pvalue):
         return ItemTests(failure=f"Item {shown(item)} has no test: releasing it adds nothing that can be tested.")
-    parts = [_ratio(*models[:2]), _ratio(*models[1:])] if len(models) > 2 else [overall, _NO_TEST]
+    parts = [_ratio(*models[:2]), _ratio(*models[1:])] if len(models) > 2 else [overall, NO_TEST]
     return ItemTests(overall, parts[0], parts[1], effects.of_item(models[-1], item))
 
 
@@ -187,10 +192,10 @@ def purify(
                 break
             out, baseline = out | {worst}, better
         tests = scan(hypotheses, effects, baseline, items, n_jobs)
-        if out in scanned or len(scanned) == _MOST_SCANS:
+        if out in scanned or len(scanned) == MOST_SCANS:
             return out, baseline, tests
         scanned.add(before := out)
-        flagged = [item for item in items if _is_due(hypotheses, out - {item}, tests[item].overall, level)]
+        flagged = [item for item in items if is_due(hypotheses, out - {item}, tests[item].overall, level)]
         tested_against = baseline
         cleared = {item for item in out - hypotheses.suspects if item not in flagged and not tests[item].failure}
         if cleared:
@@ -203,7 +208,7 @@ def purify(
             return out, tested_against, tests
 
 
-def _is_due(hypotheses: Hypotheses, out: frozenset[Hashable], test: RatioTest, level: float) -> bool:
+def is_due(hypotheses: Hypotheses, out: frozenset[Hashable], test: RatioTest, level: float) -> bool:
     """Whether a test passes Holm's next step, with the items `out` gone."""
     return test.pvalue * (len(hypotheses.steps) - len(out)) < level
 
@@ -218,7 +223,7 @@ def _released_if_due(
         trial = hypotheses.fit(hypotheses.released(out | {item}), baseline)
     except (DataError, ModelError):  # the scan reports why
         return None
-    return trial if trial.converged and _is_due(hypotheses, out, _ratio(baseline, trial), level) else None
+    return trial if trial.converged and is_due(hypotheses, out, _ratio(baseline, trial), level) else None
 
 
 def _most_strained(hypotheses: Hypotheses, baseline: Solution, out: frozenset[Hashable]) -> Hashable | None:

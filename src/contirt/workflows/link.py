@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from contirt.results import Fit
 from contirt.scoring.anchors import depends_on_boundary, ignores_rounding
 from contirt.scoring.keying import require_keyed, require_one_direction, require_one_order
 from contirt.scoring.model import ScoringModel
+from contirt.scoring.uncertainty import sampling_errors
 from contirt.workflows.common import printed, solution_of, theta_points
 
 _LEAVE_OUT = "leave it out with items="
@@ -29,6 +31,8 @@ class Link:
 
     Attributes
     ----------
+    slope_se, intercept_se
+        Their standard errors, from the sampling of each side that is a fit; NaN if neither is.
     table
         A row per common item: `b_base b_linked alpha_base alpha_linked`, and `drift`, the root mean square gap
         between its two expected raw scores over the base population.
@@ -41,11 +45,13 @@ class Link:
     method: str
     table: pd.DataFrame
     calibration: Calibration
+    slope_se: float
+    intercept_se: float
 
     def __repr__(self) -> str:
-        return printed(
-            f"Link ({self.method}): base theta = {self.slope:.3f} x new theta {self.intercept:+.3f}", self.table
-        )
+        title = f"Link ({self.method}): base theta = {self.slope:.3f} x new theta {self.intercept:+.3f}"
+        errors = f"Standard errors: {self.slope_se:.3f} of the slope and {self.intercept_se:.3f} of the intercept."
+        return printed(title, self.table, [errors] * bool(np.isfinite(self.intercept_se)))
 
 
 def link(new: Fit | Calibration, base: Fit | Calibration, *, method: str = "haebara", items: Any = None) -> Link:
@@ -100,7 +106,57 @@ def link(new: Fit | Calibration, base: Fit | Calibration, *, method: str = "haeb
     table |= {"alpha_linked": alpha / slope, "drift": np.sqrt(weights @ gaps(slope, intercept) ** 2)}
     moved = source.parameters.scaled(np.array([slope])).shifted(np.array([intercept]))
     calibration = Calibration(replace(source, parameters=moved))
-    return Link(float(slope), float(intercept), method, pd.DataFrame(table, names), calibration)
+    equations = partial(_haebara, theta, weights) if method == "haebara" else _mean_sigma
+    errors = _errors(equations, [(new, source, here), (base, target, there)], np.array([slope, intercept]), unit_slope)
+    return Link(float(slope), float(intercept), method, pd.DataFrame(table, names), calibration, *errors)
+
+
+Side = tuple[ScoringModel, Array]  # a model, and the positions of the common items in it
+
+
+def _haebara(theta: Array, weights: Array, new: Side, base: Side, line: Array) -> Array:
+    """(2, items): each item's part in the two sums that the slope and the intercept make zero."""
+    (source, here), (target, there), at = new, base, (theta - line[1]) / line[0]
+    step = 1e-3 * at.std()
+    below, middle, above = (source.curves(0, at + move).of_items(here).expected() for move in (-step, 0, step))
+    pulls = (middle - target.curves(0, theta).of_items(there).expected()) * (above - below)
+    return (
+        (weights * np.array([at[:, 0], np.ones(len(at))]))
+        @ pulls
+        / (target.coding.high - target.coding.low)[there] ** 2
+        / step
+    )
+
+
+def _mean_sigma(new: Side, base: Side, line: Array) -> Array:
+    """The same."""
+    linked, wanted = line[0] * _alpha_and_b(*new)[1] + line[1], _alpha_and_b(*base)[1]
+    return np.array([linked**2 - wanted**2, linked - wanted])
+
+
+def _errors(
+    equations: Callable[[Side, Side, Array], Array],
+    sides: list[tuple[Any, ScoringModel, Array]],
+    line: Array,
+    unit_slope: bool,
+) -> list[float]:
+    """By the delta method, through the equations that the constants solve. The two samples are independent."""
+    new, base = ((model, items) for _, model, items in sides)
+    terms = (lambda moved: equations((moved, new[1]), base, line), lambda moved: equations(new, (moved, base[1]), line))
+    parts = [
+        sampling_errors(given.solution, own, items, 0 * items)
+        for (given, _, items), own in zip(sides, terms, strict=True)
+        if isinstance(given, Fit)
+    ]
+    if not parts:
+        return [np.nan, np.nan]
+    steps, free = 1e-5 * abs(line[0]) * np.eye(2), slice(int(unit_slope), 2)
+    slopes = np.array(
+        [(equations(new, base, line + h) - equations(new, base, line - h)).sum(1) / (2 * h.sum()) for h in steps]
+    )
+    return [0.0] * unit_slope + np.linalg.norm(
+        np.linalg.solve(slopes.T[free, free], np.hstack(parts)[free]), axis=1
+    ).tolist()
 
 
 def _model_of(given: Any, name: str) -> ScoringModel:

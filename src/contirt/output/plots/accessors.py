@@ -7,19 +7,25 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from contirt.arrays import Array
 from contirt.diagnostics import dependence
+from contirt.errors import require_level
+from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
-from contirt.output.plots import curves, distributions, misfit
+from contirt.output.plots import curves, decisions, distributions, misfit
 from contirt.output.plots.canvas import MOST_LINES
 from contirt.output.plots.path import path_diagram
 from contirt.output.plots.sample import Sample
 from contirt.output.plots.structure import Structure
 from contirt.output.plots.view import View, factor_position, item_positions
-from contirt.scoring.equating import conversion
+from contirt.output.tables import item_contributions
+from contirt.scoring.equating import Conversion
+from contirt.scoring.forms import Form
 from contirt.scoring.model import ScoringModel, require_factors
+from contirt.scoring.scale_scores import scale_table
 
 
 class CalibrationPlots:
@@ -29,8 +35,8 @@ class CalibrationPlots:
     `factor` is the factor along the θ axis, by default the first that the items measure.
     """
 
-    def __init__(self, model: ScoringModel) -> None:
-        self._model = model
+    def __init__(self, model: ScoringModel, solution: Solution | None = None) -> None:
+        self._model, self._fitted = model, solution
 
     def __repr__(self) -> str:
         return f"<Plots: {', '.join(name for name in dir(self) if not name.startswith('_'))}>"
@@ -86,12 +92,9 @@ class CalibrationPlots:
         """The information of each item and of all together, with the standard error on the right-hand axis."""
         return curves.information(ax, View.of(self._model, items, block, factor), self._answered)
 
-    def equating(
-        self, ax: Axes | None = None, *, source: Hashable, target: Hashable, block: Hashable | None = None
-    ) -> Axes:
-        """The score on the item `target` that has the same θ as each score on `source`."""
-        table = conversion(self._model, source, target, block, None)
-        return curves.equating(ax, self._model, table, block)
+    def equating(self, ax: Axes | None = None, *, source: Any, target: Any, block: Hashable | None = None) -> Axes:
+        """The score on `target` that has the same θ as each on `source`, items or lists. A fit adds a 95% band."""
+        return curves.equating(ax, Conversion.of(self._model, source, target, block), self._fitted)
 
     def theta(self, ax: Axes | None = None, *, factor: str | None = None) -> Axes:
         """The distribution of θ in each block. A fit adds a histogram of plausible values."""
@@ -108,7 +111,7 @@ class FitPlots(CalibrationPlots):
     """The plots of a calibration, with the observed data, and those of persons and residuals."""
 
     def __init__(self, solution: Solution) -> None:
-        super().__init__(ScoringModel.of(solution))
+        super().__init__(ScoringModel.of(solution), solution)
         self.solution = solution
 
     @cached_property
@@ -138,6 +141,23 @@ class FitPlots(CalibrationPlots):
         """Persons' EAP scores above the items' b. Blocks on one scale are pooled unless `block` names one."""
         view = View.of(self._model, items, block, factor)
         return distributions.person_item(ax, view, self._sample, block is None and self._model.one_scale)
+
+    def scale_scores(self, ax: Axes | None = None, *, items: Any = None, level: float = 0.95) -> Axes:
+        """The persons' expected raw scores on `items`, in order and with their intervals."""
+        require_level(level)
+        table = scale_table(self._model, self._sample.responses, items, level, False)
+        return decisions.ranked_scores(
+            ax, table, f"expected score ({Form.of(self._model, items, 'items=').name(self._model)})"
+        )
+
+    def shares(self, ax: Axes | None = None, *, block: Hashable | None = None, factor: str | None = None) -> Axes:
+        """Each item's `share` of the information against its number of responses, `n`."""
+        view, quantities = View.of(self._model, None, block, factor), Quantities(self.solution)
+        blocks, items, factors = quantities.items.rows
+        table = pd.DataFrame(item_contributions(quantities), self._model.coding.index[items])
+        return decisions.item_shares(
+            ax, table[(blocks == view.block) & (factors == view.factor)], view.titled("What each item contributes")
+        )
 
     def residuals(
         self, ax: Axes | None = None, *, items: Any = None, factor: str | None = None, points: bool = True

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +11,7 @@ from matplotlib.axes import Axes
 
 from contirt.arrays import Array
 from contirt.errors import DataError, shown
+from contirt.inference.solution import Solution
 from contirt.output.plots.canvas import (
     BLUE,
     COLOURS,
@@ -20,11 +20,12 @@ from contirt.output.plots.canvas import (
     add_labels,
     add_legend,
     line_style,
+    literal,
     prepared,
 )
 from contirt.output.plots.sample import Sample, bands, thinned
 from contirt.output.plots.view import View, block_label
-from contirt.scoring.model import ScoringModel
+from contirt.scoring.equating import Conversion
 
 
 def operating(ax: Axes | None, view: View, scores: Any) -> Axes:
@@ -160,16 +161,20 @@ def information(ax: Axes | None, view: View, answered: Array | None) -> Axes:
     return add_labels(ax, view.titled("Information"), view.theta_label, "Information")
 
 
-def equating(ax: Axes | None, model: ScoringModel, table: pd.Series, block: Hashable | None) -> Axes:
-    """A conversion table of `Calibration.equate`."""
-    ax, coding = prepared(ax), model.coding
-    source, target = pair = model.item_positions([table.index.name, table.name], "source= or target=")
-    entries = [(ax.plot(table.index, table.to_numpy(), color=BLUE)[0], "Equal θ")]
-    ends = np.array([coding.low[pair].max(), coding.high[pair].min()])
+def equating(ax: Axes | None, conversion: Conversion, solution: Solution | None) -> Axes:
+    """A conversion table, with a 95% band if it is a `solution`'s."""
+    ax, model, forms = prepared(ax), conversion.model, (conversion.source, conversion.target)
+    limits, scores = np.array([form.ends(model) for form in forms]), conversion.every_score()
+    table = conversion.table(scores if len(scores) <= 501 else np.linspace(*limits[0], 501))
+    entries: list[tuple[Any, str]] = [(ax.plot(table.index, table.to_numpy(), color=BLUE)[0], "Equal θ")]
+    if solution is not None:
+        reach = 1.96 * conversion.errors(solution, table.index.to_numpy())
+        entries.append((ax.fill_between(table.index, table - reach, table + reach, color=BLUE, alpha=0.2, lw=0), "95%"))
+    ends = np.array([limits[:, 0].max(), limits[:, 1].min()])
     if ends[0] < ends[1]:
         entries.append((ax.plot(ends, ends, ":", color=GREY)[0], "Equal score"))
-    ax.set(xlim=(coding.low[source], coding.high[source]), ylim=(coding.low[target], coding.high[target]))
+    ax.set(xlim=limits[0], ylim=limits[1])
     ax.grid(alpha=0.25)
     add_legend(ax, entries)
-    view = View(model, model.block_position(block), 0, pair)
-    return add_labels(ax, view.titled("Equating"), *(f"Score on {name}" for name in view.names))
+    title = View(model, conversion.source.blocks[0], 0, conversion.source.items).titled("Equating")
+    return add_labels(ax, title, *(f"Score on {literal(form.name(model))}" for form in forms))

@@ -1,0 +1,195 @@
+"""DIF tests of a pooled bank. One Newton step from the fit estimates every item's differences, so none is refitted.
+
+The bank's prior is on each item's mean over the groups, and leaves their differences alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import block_diag
+from scipy.special import fdtrc
+
+from contirt.arrays import Array, Matrix, dense, spans
+from contirt.data.items import FEWEST_RESPONSES
+from contirt.errors import ModelError
+from contirt.inference.factorisation import Factorisation
+from contirt.inference.likelihood_ratio import RatioTest
+from contirt.inference.sandwich import unit_scores
+from contirt.inference.solution import Solution
+from contirt.likelihood.objective import Objective
+from contirt.model.defaults import numbers_of
+from contirt.model.rows import FIXED, Rows
+from contirt.model.table import MOST_PARAMETERS
+from contirt.model.widened import Widened
+from contirt.workflows.dif_effects import Effects
+from contirt.workflows.dif_search import MOST_SCANS, NO_TEST, Hypotheses, ItemTests, is_due
+
+_BANK_WEIGHT = 20  # persons or clusters: how far the bank's dispersion counts beside an item's own
+_VANISHED = 1e-6  # of a difference's information, left by the other parameters
+
+
+def purify_pooled(
+    hypotheses: Hypotheses, effects: Effects, level: float
+) -> tuple[frozenset[Hashable], Solution, dict[Hashable, ItemTests]]:
+    """As `dif_search.purify`. Each item has little say in a bank's scale, so the clearest leave together."""
+    out, items, baseline = hypotheses.suspects, list(hypotheses.steps), hypotheses.shared
+    for scans in range(1, MOST_SCANS + 1):
+        baseline, before = hypotheses.fit(hypotheses.released(out), baseline), out
+        tests = scan_pooled(hypotheses, effects, baseline, items)
+        due = {
+            item: tests[item].overall.statistic for item in items if is_due(hypotheses, out, tests[item].overall, level)
+        }
+        due = {item: statistic for item, statistic in due.items() if item not in out}
+        for item in sorted(due, key=due.__getitem__, reverse=True) if scans < MOST_SCANS else ():
+            if 2 * due[item] > max(due.values()) and hypotheses.spare_anchors(out)[baseline.table.items.index(item)]:
+                out |= {item}
+        if out == before:
+            break
+    return out, baseline, tests
+
+
+@dataclass(frozen=True, eq=False)
+class _Differences:
+    """One item's, each a parameter of the wider model less that of its `base`, or -1 for zero."""
+
+    places: Array
+    bases: Array
+    is_slope: Array
+    directions: Matrix  # (differences, wider parameters): changes each, and keeps the item's pooled traits
+
+
+def scan_pooled(
+    hypotheses: Hypotheses, effects: Effects, baseline: Solution, items: list[Hashable]
+) -> dict[Hashable, ItemTests]:
+    """As `dif_search.scan`."""
+    wider, found = (_by_group if hypotheses.option == "free" else _by_covariate)(hypotheses, baseline, items)
+    results = {item: ItemTests(is_thin=True) for item in items if item not in found}
+    if not found:
+        return results
+    table, embedding = baseline.table, wider.embedding(baseline.table)
+    x, objective = (
+        embedding @ baseline.x,
+        Objective(wider, baseline.problem.batches.stacked, baseline.problem.integration),
+    )
+    # ψ is taken as known: its observed information with the rest would grow with the very differences that are tested.
+    kept = np.flatnonzero(~baseline.held & ~np.isin(np.arange(table.size), table.free.psi))
+    embedding, cov = embedding[:, kept], Factorisation.damped(baseline.information[np.ix_(kept, kept)]).inverse()
+    information, gradient = (
+        objective.information(x, baseline.sites),
+        objective.evaluate(x, starts=baseline.sites).gradient,
+    )
+
+    estimates, moved = dict[Hashable, tuple[Array, Array, Array]](), x.copy()
+    for item, own in found.items():
+        contrasts = np.equal.outer(own.places, np.arange(len(x))) * 1.0 - np.equal.outer(own.bases, np.arange(len(x)))
+        known = contrasts @ embedding
+        directions = own.directions[is_new := ~known.any(1)]
+        curved = directions @ information
+        beta = (cross := curved @ embedding) @ cov
+        whole = dense(curved @ directions.T)
+        left = whole - beta @ cross.T
+        if np.linalg.eigvalsh(left - _VANISHED * whole).min(initial=1) > 0:
+            carried = (np.eye(len(known))[:, is_new] - known @ beta.T) @ np.linalg.inv(left)
+            moved += np.linalg.solve(left, directions @ gradient) @ directions
+            influence = carried @ dense(directions) + (embedding @ (known @ cov - carried @ beta).T).T
+            spread = carried @ left @ carried.T + known @ cov @ known.T
+            estimates[item] = contrasts @ x + carried @ (directions @ gradient), spread, influence
+    sizes = effects.of_items(baseline, wider.expand(moved))
+    results |= {item: ItemTests(is_thin=True) for item in found if item not in estimates}
+    for (item, (values, spread, _)), scaling in zip(
+        estimates.items(), _dispersions(baseline, objective, x, estimates), strict=True
+    ):
+        slopes = found[item].is_slope
+        overall = values @ np.linalg.solve(spread, values)
+        steeper = values[slopes] @ np.linalg.solve(spread[np.ix_(slopes, slopes)], values[slopes])
+        parts = (overall, len(slopes)), (overall - steeper, int((~slopes).sum())), (steeper, int(slopes.sum()))
+        whole_test, uniform, nonuniform = (_test(*part, *scaling) for part in parts)
+        results[item] = ItemTests(whole_test, uniform, nonuniform, sizes[..., table.items.index(item)])
+    return results
+
+
+def _test(statistic: float, df: int, dispersion: float, dispersion_df: float) -> RatioTest:
+    statistic /= dispersion
+    return RatioTest(statistic, df, float(fdtrc(df, dispersion_df, statistic / df))) if df else NO_TEST
+
+
+def _dispersions(
+    baseline: Solution, objective: Objective, x: Array, estimates: dict[Hashable, tuple[Array, Array, Array]]
+) -> list[tuple[float, float]]:
+    """How many times more each item's differences vary, by person or cluster, than the model says; and its df.
+
+    A thin item's own figure is too noisy, so it is drawn towards the bank's.
+    """
+    if not estimates:
+        return []
+    whitened = np.vstack([np.linalg.solve(np.linalg.cholesky(cov), moves) for _, cov, moves in estimates.values()])
+    means = block_diag(*(np.full(len(values), 1 / len(values)) for values, _, _ in estimates.values()))
+    scores, sums = unit_scores(objective, baseline.problem.batches, x).tocsc(), np.zeros((2, len(estimates)))
+    for span in spans(scores.shape[1], 2**22 / len(whitened)):
+        shares = sparse.csr_array(means) @ (whitened @ scores[:, span]) ** 2
+        sums += shares.sum(1), (shares**2).sum(1)
+    own, counts = sums[0], 2 * sums[0] ** 2 / sums[1]
+    bank = max(float(np.median(own)), 1.0)
+    dispersions = np.maximum((counts * own + _BANK_WEIGHT * bank) / (counts + _BANK_WEIGHT), 1.0)
+    return list(zip(dispersions, (counts + _BANK_WEIGHT) / means.max(1), strict=True))
+
+
+def _widened(baseline: Solution, added: Rows | None = None) -> Widened:
+    if (size := int((baseline.table.rows.free != FIXED).sum()) + len(added or ())) > MOST_PARAMETERS:
+        raise ModelError(
+            f"The scan would need {size:,} parameters, and takes {MOST_PARAMETERS:,}. Scan fewer items or groups at a time."
+        )
+    return Widened.of(baseline.table, added)
+
+
+def _by_group(
+    hypotheses: Hypotheses, baseline: Solution, items: list[Hashable]
+) -> tuple[Widened, dict[Hashable, _Differences]]:
+    """Between the group that answered an item most, and each other that has enough responses to it."""
+    wider, table, found = _widened(baseline), baseline.table, {}
+    for item in items:
+        counts = baseline.responses.item_counts[:, (place := table.items.index(item))]
+        others = np.flatnonzero((counts >= FEWEST_RESPONSES) & (np.arange(len(counts)) != counts.argmax()))
+        slopes = wider.free.loadings[:, place].T if len(hypotheses.steps[item]) > 2 else []
+        kinds = np.array([each for each in (wider.free.intercepts[:, place], *slopes) if (each[others] >= 0).all()])
+        if len(others) and len(kinds):
+            weights = np.eye(len(counts))[others] - counts[others, None] / counts.sum()
+            directions = np.zeros((len(kinds), len(others), wider.size + 1))
+            for own, positions in zip(directions, kinds, strict=True):
+                own[:, positions] = weights
+            is_slope = np.repeat(kinds[:, others[0]] != wider.free.intercepts[others[0], place], len(others))
+            bases = kinds[:, counts.argmax()].repeat(len(others))
+            directions = directions.reshape(len(bases), -1)[:, :-1]
+            found[item] = _Differences(kinds[:, others].ravel(), bases, is_slope, sparse.csr_array(directions))
+    return wider, found
+
+
+def _by_covariate(
+    hypotheses: Hypotheses, baseline: Solution, items: list[Hashable]
+) -> tuple[Widened, dict[Hashable, _Differences]]:
+    """The direct effects of the covariates, for the items whose persons vary enough in them."""
+    table, responses, terms, found = baseline.table, baseline.responses, {}, {}
+    named, numbers, seen = table.variables, numbers_of(responses, table.variables), ~np.isnan(responses.grid.values)
+    answers = responses.grid.entries(seen & responses.grid.per_person(responses.persons.counted))
+    for item in items:
+        kept, every = hypotheses.steps[item]
+        own = np.array([n for column in every if column not in kept for n in numbers[column]])
+        values = responses.persons.covariates[own - named.one - 1][:, answers.person[answers.item == numbers[item][0]]]
+        if (
+            values.size
+            and min((values != end(values, 1)[:, None]).sum(1).min() for end in (np.min, np.max)) >= FEWEST_RESPONSES
+        ):
+            terms[item] = own
+    parts = [Rows.of(numbers[item][0], "~", own) for item, own in terms.items()]
+    wider = _widened(baseline, table.rows.with_defaults(*parts)[len(table.rows) :])
+    for item, own in terms.items():
+        coefs, directions = wider.free.coefs[0, :, numbers[item][0]], np.zeros((len(own), wider.size + 1))
+        if ((places := coefs[own - len(table.items)]) >= 0).all():
+            directions[np.arange(len(own)), places] = 1.0
+            directions[:, coefs[table.layout.factors]] = -baseline.covariate_moments[0][0, own - named.one - 1]
+            found[item] = _Differences(places, np.full(len(own), -1), own < 0, sparse.csr_array(directions[:, :-1]))
+    return wider, found
