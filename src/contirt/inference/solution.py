@@ -163,8 +163,20 @@ class Solution:
     @cached_property
     def _sandwich(self) -> tuple[Array, float]:
         products, inverse = self.score_products(), self._inverse()  # a long test has no room to keep these
+        for prior in self.problem.priors:  # pooled estimates also err by as much as items differ from their bank
+            prior.add_variation(products, self.x)
         trace = float(np.vdot(inverse, products) + self.held.sum())
         return sandwich(inverse, products), trace
+
+    @cached_property
+    def npar(self) -> float:
+        """The number of parameters; the effective number if they are pooled."""
+        if not self.problem.priors:
+            return self.table.npar
+        held = np.zeros(self.information.shape)
+        for prior in self.problem.priors:
+            prior.add_variation(held, self.x)
+        return self.table.npar - float(np.vdot(held, self.inverse_information))
 
     @cached_property
     def variance_errors(self) -> Array:
@@ -220,10 +232,12 @@ class Solution:
         """Whether it is reported as lavaan would, by its rows, rather than by its items."""
         return self.spec.preset.is_lavaan or bool(self.table.variables.carried)
 
-    def reported(self, parameters: Parameters | None = None) -> Parameters:
+    def reported(self, parameters: Parameters | None = None, moments: tuple[Array, Array] | None = None) -> Parameters:
         """The estimates, or other `parameters` of the same table, on the scale of `item_params()` and scores."""
         parameters = self.parameters if parameters is None else parameters
-        return standardised(self.table, parameters, *self.covariate_moments) if self.has_paths else parameters
+        return (
+            standardised(self.table, parameters, *(moments or self.covariate_moments)) if self.has_paths else parameters
+        )
 
 
 def _within(inverse: Array, normals: Array) -> Array:

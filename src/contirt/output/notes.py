@@ -54,6 +54,14 @@ def _item_notes(quantities: Quantities) -> Iterator[str]:
         yield f"Reversed before fitting: {listed(coding.index[coding.reverse], 30)}."
     if solution.spec.fixed:
         yield f"Fixed parameters, of {listed(solution.spec.fixed)}, set the scale of theta."
+    if solution.spec.pool:
+        counts = solution.responses.item_counts.sum(0)
+        yield (
+            f"Items have {counts.min():,} to {counts.max():,} responses, and their parameters are pooled: drawn towards "
+            "the bank's by empirical Bayes. Under Pooling, sd is the true spread between items, and bank_weight the "
+            "share of the median item's estimate that comes from the bank. Scores allow for the items' uncertainty. "
+            "pool=False gives maximum likelihood."
+        )
     if solution.spec.rotation and len(solution.table.factors) > 1:
         yield f"The factors are rotated by {solution.spec.rotation.name}, and the errors allow for that."
     if coding.unbounded.any() and not coding.unbounded.all():
@@ -138,7 +146,12 @@ def _block_notes(solution: Solution) -> Iterator[str]:
             f"{statuses.count('collapsed')} collapsed and {short} were not followed up."
             + (" Raise starts= to make sure that it is the highest." if reached < 2 else "")
         )
-    if spec.equal and not spec.classes:
+    if table.borrows[table.answered].any():
+        thin = solution.responses.coding.index[(table.borrows & table.answered).any(0)]
+        yield f"Where a group has under 5 responses to an item, it takes another group's parameters: {listed(thin)}."
+    if spec.pool and spec.equal and not spec.classes:
+        yield "The sharing is untested. ct.dif(fit) tests it item by item."
+    elif spec.equal and not spec.classes:
         yield _configural_note(solution)
 
 

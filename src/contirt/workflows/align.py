@@ -10,7 +10,7 @@ from scipy import sparse
 
 from contirt.arrays import Array, diagonal
 from contirt.calibration import Calibration
-from contirt.errors import ModelError, listed
+from contirt.errors import ModelError, listed, require_level
 from contirt.inference.few_clusters import Reference
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
@@ -25,7 +25,7 @@ from contirt.workflows.common import (
     refit,
     require_groups,
     require_items_only,
-    require_level,
+    require_unpooled,
     require_untied,
     solution_of,
 )
@@ -80,6 +80,7 @@ def align(fit: Fit, *, level: float = 0.001) -> Alignment:
     require_groups(solution, "ct.align")
     require_items_only(solution, "ct.align")
     require_level(level)
+    require_unpooled(solution, "ct.align")
     require_untied(solution, "ct.align")
     _require_alignable(solution)
     solution = refit(solution, equal=())
