@@ -93,7 +93,7 @@ def test_the_summary_warns_off_a_rejected_sharing():
 def test_a_rasch_fit_has_difficulties_and_a_variance():
     fit = ct.rasch(right_wrong(3, 500))
     assert list(fit.params.index) == ["b[r1]", "b[r2]", "b[r3]", "var"]
-    assert list(fit.item_params().columns) == ["b", "b_se"]
+    assert list(fit.item_params().columns) == ["b", "b_se", "n", "share"]
 
 
 def test_a_heywood_case_has_no_covariance_and_no_wald_test():

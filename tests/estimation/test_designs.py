@@ -85,7 +85,6 @@ def test_rows_without_a_group_are_left_out_and_counted():
     [
         (GROUPS.assign(q2=GROUPS["q2"].mask(GROUPS["g"] == "new", 40.0)), "'q2' is constant in group 'new'"),
         (GROUPS.assign(g=GROUPS["g"].mask(GROUPS.index < 4, "tiny")), "'tiny' has 4 persons"),
-        (GROUPS.assign(q3=GROUPS["q3"].mask(GROUPS.index > 1502)), "'q3' has 3 responses in group 'new'"),
         (GROUPS.assign(g="all"), "one group"),
     ],
 )

@@ -142,7 +142,7 @@ def test_arguments_of_the_wrong_type_are_explained(value):
         lambda: model.expected_score(value),
         lambda: model.prob_at_least(value, 0),
         lambda: model.prob_at_least([1, 2], value),
-        lambda: model.equate(1, source=[value], target="y"),
+        lambda: model.equate(1, source=[[value]], target="y"),
         lambda: model.simulate([value]),
         lambda: model.theta(value),
         lambda: model.theta({"x": 1}, covariates=value),

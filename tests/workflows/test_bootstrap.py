@@ -35,7 +35,7 @@ def fit():
 
 def test_errors_and_intervals_agree_with_the_sandwich(fit):
     result, table = ct.bootstrap(fit, random_state=0), fit.item_params()
-    assert list(result.table.columns[:6]) == list(table.columns)
+    assert list(result.table.columns[:6]) == list(table.columns[:6])
     assert_frame_equal(result.table[PARAMS], table[PARAMS])
     assert_allclose(result.table[ERRORS], table[ERRORS], rtol=0.08)
     for name in PARAMS:

@@ -51,8 +51,8 @@ def with_products(frame: pd.DataFrame, products: Mapping[str, Sequence[str]], co
         values = np.array([to_numbers(column, remedy=remedy) for column in factors])
         if (coded := np.isin(values, pd.to_numeric(list(codes), errors="coerce"))).any():
             raise DataError(
-                f"Column {shown(parts[int(coded.any(1).argmax())])} has the missing code {values[coded][0]:g}, which cannot "
-                f"enter the product {shown(name)}. Set it to NaN."
+                f"Column {shown(parts[int(coded.any(1).argmax())])} has the missing code {values[coded][0]:g}, which "
+                f"cannot enter the product {shown(name)}. Set it to NaN."
             )
         frame = frame.copy(deep=False)
         frame[name] = values.prod(0)

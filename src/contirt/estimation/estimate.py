@@ -122,7 +122,7 @@ def _from_start(
     given: Array | None = None,
 ) -> Solution:
     """By semopy where it can, and then natively. From `standard` loadings, and any values `given` by row."""
-    standard = keyed(standard, moments.counts.sum(0)) if spec.pool else standard
+    standard = keyed(problem.responses, standard) if spec.pool else standard
     table, x = problem.table, start_values(problem, moments, standard)
     floor, engine, like = variance_floor(table, moments, x), "native", None
     if given is not None:
@@ -141,7 +141,10 @@ def _from_start(
         if found is not None and problem.objective.evaluate(found).llf >= problem.objective.evaluate(x).llf - 1e-6:
             x = found
         engine = "native" if found is None else "semopy"
-    problem, x, metric = settled(with_priors(problem, spec, x), spec, x, floor) if spec.pool else (problem, x, None)
+    metric = None
+    if spec.pool:
+        problem, x, metric = settled(with_priors(problem, spec, x), spec, x, floor, like)
+        like = table.expand(x)
     optimum = maximise(problem, x, floor, like=like, metric=metric)
     if not np.isfinite(optimum.llf):
         raise ModelError("The fixed values describe no distribution, as when a correlation exceeds 1. Change them.")
@@ -163,7 +166,7 @@ def _from_solution(problem: Problem, spec: Spec, near: Solution, parameters: Par
     if spec.pool:
         problem = with_priors(problem, spec, x, near.problem.priors)
         if spec.resample is None:
-            problem, x, metric = settled(problem, spec, x, floor)
+            problem, x, metric = settled(problem, spec, x, floor, parameters)
     optimum = maximise(problem, x, floor, like=parameters, metric=metric, tolerance=spec.tolerance)
     return on_boundaries(Solution(problem, spec, floor=floor, engine="native", **vars(optimum)))
 

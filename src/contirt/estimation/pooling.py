@@ -7,12 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from contirt.arrays import Array, diagonal, spans
+from contirt.data.responses import Responses
 from contirt.estimation.optimiser import climb
 from contirt.inference.covariate_moments import CovariateSample
 from contirt.inference.factorisation import Factorisation
 from contirt.likelihood.prior import Prior, Spread
 from contirt.likelihood.problem import Problem
 from contirt.model.banks import NOISE, Bank, pooled_sets
+from contirt.model.parameters import Parameters
+from contirt.model.scale import oriented
 from contirt.model.spec import Spec
 
 _FIRST = Spread(np.diag([0.2, 0.5, 0.4]) ** 2, np.full(3, 0.2**2))
@@ -22,11 +25,29 @@ _ROUNDS, _STEPS = 12, 80
 _SETTLED = 0.05  # the root mean square move of the traits in a round, in their standard errors
 
 
-def keyed(standard: Array, counts: Array) -> Array:
-    """Standardised start loadings in which a thin item runs against the others only on clear evidence."""
-    is_clear = abs(standard) * np.sqrt(counts)[:, None] > 2
-    is_mixed = ((standard < 0) & is_clear).sum(0) > 0.15 * is_clear.sum(0)
-    return np.where(is_clear | is_mixed, standard, abs(standard))
+def keyed(responses: Responses, standard: Array) -> Array:
+    """Standardised start loadings with each item's likeliest direction, which pooling will keep.
+
+    The evidence is its correlation with the persons' other responses. A thin item needs much to go against its bank.
+    """
+    grid, standard = responses.grid, standard.copy()
+    seen = ~np.isnan(grid.values) & grid.per_person(responses.persons.counted)
+    counts = np.maximum(grid.by_item(seen), 1)
+
+    def standardised(values: Array) -> Array:
+        centred = (values - grid.per_item(grid.by_item(values * seen) / counts)) * seen
+        return centred / grid.per_item(np.sqrt(grid.by_item(centred**2) / counts) + 1e-9)
+
+    own = standardised(np.nan_to_num(responses.coding.moved_inside(grid)))
+    for loadings in standard.T:
+        for _ in range(2 if (chosen := loadings != 0).any() else 0):
+            parts = own * grid.per_item(loadings)
+            related = grid.by_item(own * standardised(grid.per_person(grid.by_person(parts)) - parts)) / counts
+            evidence = 2 * np.maximum(counts - 2, 0) * np.median(abs(related[chosen])) * related  # about the log odds
+            clear = evidence[chosen & (abs(evidence) > 5)]
+            odds = ((clear > 0).sum() + 0.5) / ((clear < 0).sum() + 0.5)
+            loadings[:] = np.copysign(loadings, evidence + np.log(odds)) * chosen
+    return standard
 
 
 def with_priors(problem: Problem, spec: Spec, x: Array, like: tuple[Prior, ...] = ()) -> Problem:
@@ -40,7 +61,7 @@ def with_priors(problem: Problem, spec: Spec, x: Array, like: tuple[Prior, ...] 
     centre = np.hstack([at.marginal(mean, cov).means, np.ones((len(mean), 1)), mean])
     centre[:] = centre.mean(0) if table.one_scale else centre
     known = {(each.bank.factor, int(table.family.has_variance[each.bank.items[0]])): each for each in like}
-    priors = []
+    priors: list[Prior] = []
     for factor, items in pooled_sets(table, responses):
         bank, used = Bank.of(table, responses, spec, factor, items, at, centre), np.ones(len(table.items))
         if old := known.get((factor, int(table.family.has_variance[items[0]]))):
@@ -55,11 +76,17 @@ def with_priors(problem: Problem, spec: Spec, x: Array, like: tuple[Prior, ...] 
     return replace(problem, priors=tuple(priors))
 
 
-def settled(problem: Problem, spec: Spec, x: Array, floor: Array) -> tuple[Problem, Array, Array | None]:
-    """With the estimated spreads, a point near the maximum under them, and a metric for `climb` there."""
+def settled(
+    problem: Problem, spec: Spec, x: Array, floor: Array, like: Parameters | None
+) -> tuple[Problem, Array, Array | None]:
+    """With the estimated spreads, a point near the maximum under them, and a metric for `climb` there.
+
+    Factors point the default way, or that of `like`, and must stay so from then on.
+    """
     end, metric = climb(problem.objective, x, floor, steps=60, tolerance=1e-4), None
     for _ in range(_ROUNDS):
-        problem, x = with_priors(problem, spec, end.x, problem.priors), end.x
+        x = oriented(problem.table, end.x, like)
+        problem = with_priors(problem, spec, x, problem.priors)
         information = replace(problem, priors=()).objective.information(x, end.sites)
         cov = _posterior_cov(information, problem.priors, x)
         priors, moves = zip(*(_updated(prior, x, cov) for prior in problem.priors), strict=True)

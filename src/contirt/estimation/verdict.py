@@ -96,6 +96,7 @@ def steep_items(solution: Solution, slope: float = _STEP_SLOPE) -> list[Hashable
 def cautions(solution: Solution) -> list[ContirtWarning]:
     """The warnings that a solution deserves."""
     table, found = solution.table, list[ContirtWarning]()
+    pooling = "" if solution.spec.preset.is_lavaan or solution.spec.pool else ", or fit with pool=True"
     if solution.at_floor.any():
         at_floor = np.append(solution.at_floor, False)
         for names, cells, text in (
@@ -103,8 +104,8 @@ def cautions(solution: Solution) -> list[ContirtWarning]:
                 table.items,
                 table.free.psi,
                 "The residual variance of {} reached zero (a Heywood case), so its a is only a lower bound and "
-                "has no standard error. Collect more responses, drop the item, or pool the "
-                "items with ct.sample_posterior.",
+                "has no standard error. Collect more responses or drop the item"
+                f"{pooling}.",
             ),
             (
                 table.structural,
@@ -133,8 +134,7 @@ def cautions(solution: Solution) -> list[ContirtWarning]:
         found.append(
             HeywoodWarning(
                 f"theta predicts the binary items {listed(steps)} almost without error, so their slopes, or the "
-                "variance of theta, are in effect infinite. Drop such an item, or pool the items with "
-                "ct.sample_posterior."
+                f"variance of theta, are in effect infinite. Drop such an item{pooling}."
             )
         )
     if solution.rival is not None:

@@ -80,7 +80,7 @@ class Terms(ABC):
 
     def by_person(self, values: Array) -> Array:
         """Sum (..., responses) within each person."""
-        if values.size == values.shape[-1]:
+        if prod(values.shape[:-1]) == 1:
             return np.bincount(self.grid.person, values.ravel(), self.grid.shape[1]).reshape(*values.shape[:-1], -1)
         flat = values.reshape(prod(values.shape[:-1]), values.shape[-1])
         return (self._each_response @ flat.T).T.reshape(*values.shape[:-1], self.grid.shape[1])

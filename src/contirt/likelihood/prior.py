@@ -26,7 +26,10 @@ class Spread:
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """Of one bank. Its mean is no parameter: it is always the best one for the items' current traits."""
+    """Of one bank. Its mean is no parameter: it is always the best one for the items' current traits.
+
+    DIF parameters have a prior too wide to move them, but that keeps them finite where a small group all pass an item.
+    """
 
     bank: Bank
     spread: Spread
@@ -65,8 +68,12 @@ class Prior:
     def evaluate(self, x: Array) -> tuple[float, Array]:
         """The log-density, but for a constant, and its gradient."""
         bank, (deviations, pulls) = self.bank, self._pulls(x)
-        value = self._tilt @ bank.log_values(x) - deviations @ pulls / 2
-        return value, (self._tilt - pulls @ bank.logs) * bank.log_slopes(x) - pulls @ bank.plain
+        gaps = bank.gaps[0] @ bank.log_values(x), bank.gaps[1] @ x
+        value = self._tilt @ bank.log_values(x) - (deviations @ pulls + gaps[0] @ gaps[0] + gaps[1] @ gaps[1]) / 2
+        return value, self._by_logs(x, pulls) * bank.log_slopes(x) - pulls @ bank.plain - gaps[1] @ bank.gaps[1]
+
+    def _by_logs(self, x: Array, pulls: Array) -> Array:
+        return self._tilt - pulls @ self.bank.logs - self.bank.gaps[0] @ self.bank.log_values(x) @ self.bank.gaps[0]
 
     @cached_property
     def _curvatures(self) -> list[Array]:
@@ -86,11 +93,12 @@ class Prior:
     def add_variation(self, matrix: Array, x: Array) -> None:
         """Add the variance of its gradient over banks, which is also its expected information."""
         weighted, total = self.weighted(jacobian := self.bank.jacobian(x))
-        within = (jacobian.T @ weighted).tocoo()
+        gaps = sparse.vstack([self.bank.gaps[0] @ sparse.diags_array(self.bank.log_slopes(x)), self.bank.gaps[1]])
+        within = (jacobian.T @ weighted + gaps.T @ gaps).tocoo()
         matrix[within.row, within.col] += within.data
         matrix -= total.T @ (self.mean_cov @ total)
 
     def add_information(self, matrix: Array, x: Array) -> None:
         """Add minus its second derivatives."""
         self.add_variation(matrix, x)
-        diagonal(matrix)[:] += (self._tilt - self._pulls(x)[1] @ self.bank.logs) * self.bank.log_slopes(x) ** 2
+        diagonal(matrix)[:] += self._by_logs(x, self._pulls(x)[1]) * self.bank.log_slopes(x) ** 2

@@ -19,6 +19,7 @@ from contirt.model.spec import ITEM_PARAMETERS, Spec
 from contirt.model.table import ParameterTable
 
 FEWEST_ITEMS = 4
+_WIDE_SLOPE, _WIDE_LEVEL = 1.5, 4.0  # on the scale of log α, and of logits
 SLOPE, LEVEL, NOISE = range(3)  # in the order of `ITEM_PARAMETERS`
 
 
@@ -38,7 +39,7 @@ def pooled_sets(table: ParameterTable, responses: Responses) -> list[tuple[int, 
         for factor in range(len(table.factors))
         for kind in (coding.bounded, coding.binary)
     ]
-    is_free = (table.free.by_item >= 0).any((0, 1))
+    is_free = (table.free.by_item >= 0).max((0, 1))
     return [(factor, items) for factor, items in sets if len(items) >= FEWEST_ITEMS and is_free[items].any()]
 
 
@@ -57,6 +58,8 @@ class Bank:
     logs: Matrix
     plain: Matrix
     offset: Array
+    signs: Array  # of the free parameters: an item keeps its direction
+    gaps: tuple[Matrix, Matrix]  # as `logs` and `plain`: each DIF parameter, in units that no real one exceeds by much
     variances: Matrix  # (free parameters, items): each ψ's share of its item's responses
 
     @classmethod
@@ -98,9 +101,9 @@ class Bank:
         offset = logs @ np.log(abs(fixed) + (fixed == 0)) + plain @ fixed
         present = (abs(by_cell).sum(1) > 0).reshape(count, -1)
         variances = table.collector @ _combination(terms[NOISE], shares, places, table.free.cells.size).T
-        return cls(
-            factor, items, kinds, present, logs @ table.collector.T, plain @ table.collector.T, offset, variances
-        )
+        gaps = _gaps(table, responses, spec, factor, items)
+        logs, plain = (each @ table.collector.T for each in (logs, plain))
+        return cls(factor, items, kinds, present, logs, plain, offset, np.sign(table.average(at)), gaps, variances)
 
     @cached_property
     def logged(self) -> Array:
@@ -108,8 +111,8 @@ class Bank:
         return abs(self.logs).sum(0) > 0
 
     def log_values(self, x: Array) -> Array:
-        """log|x| of those, and zero for the rest."""
-        return np.log(np.where(self.logged, abs(x), 1.0))
+        """log|x| of those, and zero for the rest. It is NaN for one that has changed its sign."""
+        return np.log(np.where(self.logged, self.signs * x, 1.0))
 
     def log_slopes(self, x: Array) -> Array:
         """Its derivative."""
@@ -122,6 +125,24 @@ class Bank:
     def jacobian(self, x: Array) -> Matrix:
         """(items × traits, free parameters)."""
         return (self.logs @ sparse.diags_array(self.log_slopes(x)) + self.plain).tocsr()
+
+
+def _gaps(table: ParameterTable, responses: Responses, spec: Spec, factor: int, items: Array) -> tuple[Matrix, Matrix]:
+    """Each freed slope or intercept less that of the item's largest group, and each direct effect per SD."""
+    free, unit = table.free, sparse.eye_array(table.size, format="csr")
+    largest, found = responses.item_counts[:, items].argmax(0), []
+    for name, positions, size in (
+        ("alpha", free.loadings[:, items, factor], _WIDE_SLOPE),
+        ("b", free.intercepts[:, items], _WIDE_LEVEL),
+    ):
+        base = np.broadcast_to(positions[largest, np.arange(len(items))], positions.shape)
+        differs = (positions != base) & (np.minimum(positions, base) >= 0) & (name in spec.equal)
+        found.append((unit[positions[differs]] - unit[base[differs]]) / size)
+    direct = free.coefs[:, table.layout.factors + 1 :][..., items]
+    if (is_free := direct >= 0).any():
+        sds = responses.persons.covariates[:, responses.persons.counted].std(1)[np.nonzero(is_free)[1]]
+        found[1] = sparse.vstack([found[1], sparse.diags_array(2 * sds / _WIDE_LEVEL) @ unit[direct[is_free]]], "csr")
+    return found[0], found[1]
 
 
 def _combination(terms: list, weights: Array, places: Array, size: int) -> Matrix:

@@ -102,17 +102,15 @@ def decide(model: ScoringModel, responses: Responses, cut: Any, items: Any, fact
 
 def _on_theta(model: ScoringModel, cut: float, factor: Any) -> _Cut:
     if not model.one_scale:
-        raise ModelError(
-            "The blocks are not on one scale, so no cut on theta serves all. Give items= and a raw score."
-        )
+        raise ModelError("The blocks are not on one scale, so no cut on theta serves all. Give items= too.")
     if factor is None and len(model.factors) > 1:
         raise ModelError(f"The model has the factors {listed(model.factors)}. Name the cut's with factor=.")
     place = 0 if factor is None else locate([factor], model.factors, "factor=", "factor")[0]
     means, sds = model.marginal.means[:, place], np.sqrt(diagonal(model.marginal.disturbance)[:, place])
     if (abs(cut - means) > _FARTHEST_CUT * sds).all():
         raise ModelError(
-            f"cut={cut:g} is outside the scale of theta, which has a mean of {means[0]:z.2f} and an SD of {sds[0]:.2f}. "
-            "For a cut in raw units, give items= too."
+            f"cut={cut:g} is outside the scale of theta, which has a mean of {means[0]:z.2f} and an SD of "
+            f"{sds[0]:.2f}. For a cut in raw units, give items= too."
         )
     return _Cut(place, np.full(len(means), cut), 1)
 

@@ -57,10 +57,10 @@ def _item_notes(quantities: Quantities) -> Iterator[str]:
     if solution.spec.pool:
         counts = solution.responses.item_counts.sum(0)
         yield (
-            f"Items have {counts.min():,} to {counts.max():,} responses, and their parameters are pooled: drawn towards "
-            "the bank's by empirical Bayes. Under Pooling, sd is the true spread between items, and bank_weight the "
-            "share of the median item's estimate that comes from the bank. Scores allow for the items' uncertainty. "
-            "pool=False gives maximum likelihood."
+            f"Items have {counts.min():,} to {counts.max():,} responses, and their parameters are pooled: drawn "
+            "towards the bank's by empirical Bayes. Under Pooling, sd is the true spread between items, and "
+            "bank_weight the share of the median item's estimate that comes from the bank. Scores allow for the items' "
+            "uncertainty. pool=False gives maximum likelihood."
         )
     if solution.spec.rotation and len(solution.table.factors) > 1:
         yield f"The factors are rotated by {solution.spec.rotation.name}, and the errors allow for that."

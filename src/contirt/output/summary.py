@@ -14,7 +14,7 @@ import pandas as pd
 from contirt.diagnostics.bounds import bound_shares
 from contirt.diagnostics.classification import Classification
 from contirt.diagnostics.fit_measures import FitMeasures, information_criteria
-from contirt.diagnostics.saturated import MOST_INCOMPLETE_ITEMS, MOST_SCALED_ITEMS
+from contirt.diagnostics.saturated import MOST_INCOMPLETE_ITEMS, MOST_SCALED_ITEMS, NoSaturatedModel, require_pairs
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
 from contirt.output.notes import model_title, notes
@@ -122,6 +122,11 @@ def _is_quick(solution: Solution) -> bool:
     responses, items = solution.responses, solution.table.layout.items
     if solution.table.is_mixture or responses.grid.values.ndim == 1 or items > MOST_INCOMPLETE_ITEMS:
         return True  # there is no test
+    try:
+        for grid in responses.group_grids:
+            require_pairs(grid)
+    except NoSaturatedModel:
+        return True
     if responses.is_linear:
         return responses.is_complete or responses.nobs * items**4 < _QUICK_SATURATED
     return responses.nobs * items**2 < _QUICK_UNDERLYING or items > MOST_SCALED_ITEMS

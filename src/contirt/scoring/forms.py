@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from contirt.arrays import Array
 from contirt.data.columns import as_names
@@ -31,15 +32,15 @@ class Form:
     def of(cls, model: ScoringModel, names: Any, option: str, block: int = 0) -> Form:
         """By default of every item. One that `block` lacks has the parameters of another block on the same scale."""
         coding, is_one = model.coding, isinstance(names, tuple) and names in model.coding.items
-        chosen = [names] if is_one else list(dict.fromkeys(as_names(names)))
-        if names is not None and not chosen:
-            raise ModelError(f"{option} is empty. Name at least one item.")
+        chosen = [names] if is_one else as_names(names)
+        if isinstance(names, Mapping) or (names is not None and not chosen):
+            raise ModelError(f"{option} takes an item or a list of items, and not {shown(names)}. Name at least one.")
         usable = (
             model.measures.any(2)
             & ~coding.unbounded
             & (model.one_scale or np.eye(len(model.blocks), dtype=bool)[block, :, None])
         )
-        items = np.flatnonzero(usable.any(0)) if names is None else model.item_positions(chosen, option)
+        items = np.flatnonzero(usable.any(0)) if names is None else pd.unique(model.item_positions(chosen, option))
         if not len(items) or not usable[:, items].any(0).all():
             raise ModelError(
                 f"{option} has {listed(coding.index[items[~usable[:, items].any(0)]]) or 'no item'}, which the model "
@@ -49,7 +50,7 @@ class Form:
         loadings = model.marginal.loadings[blocks, items]
         if len(factors := np.flatnonzero(loadings.any(0))) > 1:
             raise ModelError(
-                f"The items of {option} measure the factors {listed(model.factors[k] for k in factors)}. Name those of one."
+                f"The items of {option} measure {listed(model.factors[k] for k in factors)}. Name those of one factor."
             )
         signs = np.sign(loadings[:, factors[0]]) * coding.sign[items]
         turned = coding.reverse[items] & bool(np.ptp(signs))

@@ -1,6 +1,6 @@
 """DIF tests of a pooled bank. One Newton step from the fit estimates every item's differences, so none is refitted.
 
-The bank's prior is on each item's mean over the groups, and leaves their differences alone.
+The bank's prior is on each item's mean over the groups, and all but leaves their differences alone.
 """
 
 from __future__ import annotations
@@ -107,7 +107,7 @@ def scan_pooled(
         overall = values @ np.linalg.solve(spread, values)
         steeper = values[slopes] @ np.linalg.solve(spread[np.ix_(slopes, slopes)], values[slopes])
         parts = (overall, len(slopes)), (overall - steeper, int((~slopes).sum())), (steeper, int(slopes.sum()))
-        whole_test, uniform, nonuniform = (_test(*part, *scaling) for part in parts)
+        whole_test, uniform, nonuniform = (_test(float(statistic), df, *scaling) for statistic, df in parts)
         results[item] = ItemTests(whole_test, uniform, nonuniform, sizes[..., table.items.index(item)])
     return results
 
@@ -141,7 +141,7 @@ def _dispersions(
 def _widened(baseline: Solution, added: Rows | None = None) -> Widened:
     if (size := int((baseline.table.rows.free != FIXED).sum()) + len(added or ())) > MOST_PARAMETERS:
         raise ModelError(
-            f"The scan would need {size:,} parameters, and takes {MOST_PARAMETERS:,}. Scan fewer items or groups at a time."
+            f"The scan would need {size:,} parameters, and takes {MOST_PARAMETERS:,}. Scan fewer items or groups."
         )
     return Widened.of(baseline.table, added)
 
@@ -154,7 +154,7 @@ def _by_group(
     for item in items:
         counts = baseline.responses.item_counts[:, (place := table.items.index(item))]
         others = np.flatnonzero((counts >= FEWEST_RESPONSES) & (np.arange(len(counts)) != counts.argmax()))
-        slopes = wider.free.loadings[:, place].T if len(hypotheses.steps[item]) > 2 else []
+        slopes = wider.free.loadings[:, place].T[: None if len(hypotheses.steps[item]) > 2 else 0]
         kinds = np.array([each for each in (wider.free.intercepts[:, place], *slopes) if (each[others] >= 0).all()])
         if len(others) and len(kinds):
             weights = np.eye(len(counts))[others] - counts[others, None] / counts.sum()

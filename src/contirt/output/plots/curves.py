@@ -165,7 +165,7 @@ def equating(ax: Axes | None, conversion: Conversion, solution: Solution | None)
     """A conversion table, with a 95% band if it is a `solution`'s."""
     ax, model, forms = prepared(ax), conversion.model, (conversion.source, conversion.target)
     limits, scores = np.array([form.ends(model) for form in forms]), conversion.every_score()
-    table = conversion.table(scores if len(scores) <= 501 else np.linspace(*limits[0], 501))
+    table = conversion.table(scores if len(scores) <= 501 else np.linspace(scores[0], scores[-1], 501))
     entries: list[tuple[Any, str]] = [(ax.plot(table.index, table.to_numpy(), color=BLUE)[0], "Equal θ")]
     if solution is not None:
         reach = 1.96 * conversion.errors(solution, table.index.to_numpy())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -29,7 +31,7 @@ def ranked_scores(ax: Axes | None, scores: pd.DataFrame, unit: str, cut: float |
     ranks = np.unique(np.linspace(0, len(table) - 1, _MOST_PERSONS).round().astype(int)) if len(table) else np.arange(0)
     shown, x = table.iloc[ranks], (ranks + 0.5) / max(len(table), 1)
     is_open = np.full(len(x), False) if cut is None else ((shown["lower"] < cut) & (cut < shown["upper"])).to_numpy()
-    entries = []
+    entries: list[tuple[Any, str]] = []
     for chosen, colour, label in ((~is_open, SKY, "Interval"), (is_open, VERMILION, "Interval holds the cut")):
         if chosen.any():
             lines = ax.vlines(x[chosen], shown["lower"][chosen], shown["upper"][chosen], colour, alpha=0.6, linewidth=1)
