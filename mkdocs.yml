@@ -47,6 +47,8 @@ nav:
       - Your data: data.md
       - Missing data, weights and anchors: missing.md
       - Scoring and equating: scoring.md
+      - Scores for decisions: decisions.md
+      - Thin item banks: banks.md
       - Floors and ceilings: bounds.md
       - Rounded responses: rounding.md
       - Sensitivity: sensitivity.md

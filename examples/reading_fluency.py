@@ -1,44 +1,52 @@
-"""From words read per minute to a conversion table between three passages.
+"""From a thin bank of reading passages to a conversion table and the students below a benchmark.
 
-The data is simulated, from the item parameters published by Zopluoglu (2019), "Measuring Oral Reading Fluency: A Case
-for Samejima's Continuous Response Model", https://cengiz.me/posts/crm-stan/. No real child's scores are used.
-
-It writes reading.json, conversion.csv and reading.png to the current folder.
+The data is simulated: no real child's scores are used. It writes reading.json, conversion.csv, below_benchmark.csv and
+reading.png to the current folder.
 """
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 
 import contirt as ct
 
-BOUNDS = (0, 250)
-published = pd.DataFrame(
-    {"a": [3.201, 5.164, 4.604], "b": [1.519, 1.130, 1.269], "alpha": [0.825, 1.008, 0.997]},
-    index=["passage1", "passage2", "passage3"],
-)
-words = ct.Calibration(published, bounds=BOUNDS).simulate(2594, random_state=1).round()
+BOUNDS, BENCHMARK = (0, 300), 70  # words correct per minute
 
-print("Simulated data, from the parameters published by Zopluoglu (2019)\n")
-fit = ct.crm(words, bounds=BOUNDS)
-print(fit.summary(), end="\n\n")
-estimated = fit.item_params()[published.columns]
-print(pd.concat({"published": published, "estimated": estimated}, axis=1).round(3), end="\n\n")
+# 500 students read five of 80 passages each, and some passages are given ten times as often as others.
+rng = np.random.default_rng(1)
+bank = pd.DataFrame(
+    {"a": 3 * rng.lognormal(0, 0.15, 80), "b": rng.normal(1.1, 0.2, 80), "alpha": 0.7 * rng.lognormal(0, 0.08, 80)},
+    index=[f"passage{k}" for k in range(1, 81)],
+)
+every = ct.Calibration(bank, bounds=BOUNDS).simulate(500, random_state=rng).round().rename_axis("student")
+ranks = (rng.gumbel(size=every.shape) + np.log(np.linspace(1, 0.1, 80))).argsort(1).argsort(1)
+readings = every.where(ranks >= 75).reset_index().melt("student", var_name="passage", value_name="wcpm").dropna()
+
+fit = ct.crm(ct.Responses.from_long(readings, person="student", item="passage", response="wcpm", bounds=BOUNDS))
+print("Simulated data. Thin passages are drawn towards the bank:")
+print(fit.summary().tables["Pooling"].round(2), end="\n\n")
+
+# Everyone is reported on the same three passages, whichever they read.
+reference = fit.item_params()["n"].nlargest(3).index.tolist()
+decisions = fit.classify(cut=BENCHMARK, items=reference)
+below = fit.scale_scores(items=reference).join(decisions.table).query("not above").sort_values("score")
+below.to_csv("below_benchmark.csv", float_format="%.2f")
+print(decisions, "\n\nThe students below it who are nearest to it:", below.tail().round(2), sep="\n", end="\n\n")
+
+# What a score on a rarely read passage is worth on the reference passages.
+rare = fit.item_params()["n"].idxmin()
+conversion = fit.equate(source=rare, target=reference)
+conversion.to_csv("conversion.csv", float_format="%.1f")
+print(conversion.loc[20:160:20].round(1), end="\n\n")
 
 # Next term, the saved calibration scores children on whichever passages they read.
 fit.calibration.save("reading.json")
-calibration = ct.load("reading.json")
-new = pd.DataFrame({"passage1": [62, None, 110], "passage3": [70, 35, None]}, index=["child1", "child2", "child3"])
-print(calibration.theta(new).round(3), end="\n\n")
+new = pd.DataFrame({"passage5": [62, None, 110], "passage40": [70, 35, None]}, index=["child1", "child2", "child3"])
+print(ct.load("reading.json").scale_scores(new, items=reference).round(1), end="\n\n")
+print(ct.shorten(fit, length=2, at=decisions.theta_cut))
 
-# For each score on passage 1, the scores on the others that stand for the same θ.
-conversion = pd.concat(
-    [calibration.equate(source="passage1", target=target) for target in ("passage2", "passage3")], axis=1
-).round()
-conversion.to_csv("conversion.csv", float_format="%.0f")
-print(conversion.loc[20:160:20].astype(int))
-
-figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
-fit.plot.expected_score(left)
-calibration.plot.equating(right, source="passage1", target="passage2")
+figure, (left, right) = plt.subplots(1, 2, figsize=(12, 4), layout="constrained")
+decisions.plot(left)
+fit.plot.equating(right, source=rare, target=reference)
 figure.suptitle("Reading fluency (simulated data)")
 figure.savefig("reading.png")

@@ -51,10 +51,9 @@ def efa(data, se):
     return ct.efa(data, bounds=sim.BOUNDS, se=se, factors=range(1, 7))
 
 
-def long_crm(data, se):
-    return ct.crm(
-        ct.Responses.from_long(data, person="person", item="item", response="score", bounds=sim.BOUNDS), se=se
-    )
+def long_crm(data, se, **roles):
+    responses = ct.Responses.from_long(data, person="person", item="item", response="score", bounds=sim.BOUNDS, **roles)
+    return ct.crm(responses, se=se)
 
 
 def errors_and_scores(fit):
@@ -114,6 +113,11 @@ LINEAR_PEERS = (lavaan(), Semopy())
 TWO_CLASSES = partial(sim.classes, items=10, count=2)
 BANK = partial(sim.bank, items=1000, answers=30)
 
+
+def thin_bank(persons):
+    return sim.bank(persons, items=150, answers=8).eval("term = person % 3")
+
+
 # fmt: off
 JOBS = [
     Job("plain-2594x3", 2594, plain(3), fitting(), LINEAR_PEERS, speedup=3),
@@ -171,6 +175,9 @@ JOBS = [
         fitting(model=SIX_FACTORS, binary=True), seconds=2),
     Job("test-of-fit-5000x20", 5000, lambda n: sim.tenths(sim.plain(n, 20)),
         after_fitting(lambda fit: fit.fit_measures(), rounding=True)),
+
+    Job("thin-bank-680x150", 680, thin_bank, fitting(long_crm), seconds=0.3),
+    Job("thin-bank-drift", 680, thin_bank, after_fitting(ct.dif, long_crm, group="term"), seconds=3),
 
     Job("sem-standardised-300x12", 300, partial(sim.factors, count=3, items_each=4),
         fitting(sem, lambda fit: fit.sem_params(standardized=True), model=MEDIATION),

@@ -19,7 +19,7 @@ def replicate(seed):
     logits = alpha * (rng.normal(size=(READERS, 1)) - b + rng.normal(size=(READERS, PASSAGES)) / a)
     rounds = [rng.permutation(PASSAGES) for _ in range(READERS * EACH // PASSAGES)]
     read = (np.reshape(rounds, (READERS, EACH, 1)) == np.arange(PASSAGES)).any(1)
-    fit = ct.crm(np.where(read, 300 * expit(logits), np.nan), bounds=(0, 300))
+    fit = ct.crm(np.where(read, 300 * expit(logits), np.nan), bounds=(0, 300), pool=False)
     posterior = ct.sample_posterior(fit, draws=250, tune=150, chains=2, random_state=seed)
     ml, pooled = fit.item_params(), posterior.item_params()
     rows = {"Heywood cases per bank": np.full(PASSAGES, ml["a_se"].isna().sum())}

@@ -64,8 +64,8 @@ class Conversion:
         low, high = self.source.ends(self.model)
         if (outside := (scores < low - coding.slack.max()) | (scores > high + coding.slack.max())).any():
             raise DataError(
-                f"The source {shown(self.source.name(self.model))} has {scores[outside][0]:g}, which is outside its bounds "
-                f"{low:g} to {high:g}. Correct the score."
+                f"The source {shown(self.source.name(self.model))} has {scores[outside][0]:g}, which is outside "
+                f"its bounds {low:g} to {high:g}. Correct the score."
             )
         return self.source.theta_at(self.model, self.source.typical, np.clip(scores, low + margin, high - margin))
 
