@@ -185,7 +185,7 @@ def test_plots_draw_the_tables():
         (lambda: fit().scale_scores(items=[]), "at least one"),
         (lambda: fit().scale_scores(level=95), "level=95"),
         (lambda: two_factors().scale_scores(), "one factor"),
-        (lambda: crm(DATA[:200].assign(q2=100 - DATA["q2"][:200])).scale_scores(), "'q2' run.* against"),
+        (lambda: crm(DATA[:200].assign(q2=100 - DATA["q2"][:200])).scale_scores(), "run against 'q2'"),
         (lambda: fit().equate(101, source="q1", target="q2"), "101"),
         (lambda: fit().equate("a", source="q1", target="q2"), "'a'"),
         (lambda: two_factors().equate(50, source="q1", target="q4"), "same factor"),

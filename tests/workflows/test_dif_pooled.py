@@ -70,7 +70,7 @@ def test_copies_within_a_cluster_add_no_evidence():
     assert 0.7 < (thrice.table["statistic"] / once.table["statistic"]).median() < 1.4
 
 
-@pytest.mark.parametrize(("count", "reason"), [(0, "Only one group"), (4, "too few responses")])
+@pytest.mark.parametrize(("count", "reason"), [(0, "Only one group"), (4, "takes 5 responses")])
 def test_an_item_without_a_test_is_named(count, reason):
     data = THIN.join(PERSONS["g"])
     data.loc[data.index[(data["g"] == "B") & data["q1"].notna()][count:], "q1"] = np.nan

@@ -21,6 +21,8 @@ from contirt.model.spec import Spec
 _FIRST = Spread(np.diag([0.2, 0.5, 0.4]) ** 2, np.full(3, 0.2**2))
 # As if a few more items of this spread had been seen, which keeps an estimated spread off zero.
 _LEAST, _IMAGINED = Spread(np.diag([0.1, 0.2, 0.2]) ** 2, np.full(3, 0.1**2)), 1.0
+_STRAY = 6.0  # the log odds that an item is unrelated to its bank, beyond which it is not pooled
+_MOST_GAIN = 8.0  # of log-likelihood, were an item freed of its prior in one direction
 _ROUNDS, _STEPS = 12, 80
 _SETTLED = 0.05  # the root mean square move of the traits in a round, in their standard errors
 
@@ -30,7 +32,20 @@ def keyed(responses: Responses, standard: Array) -> Array:
 
     The evidence is its correlation with the persons' other responses. A thin item needs much to go against its bank.
     """
-    grid, standard = responses.grid, standard.copy()
+    standard, counts = standard.copy(), responses.item_counts.sum(0)
+    for loadings in standard.T:
+        for _ in range(2 if (chosen := loadings != 0).any() else 0):
+            related, _ = _relations(responses, loadings)
+            evidence = 2 * np.maximum(counts - 2, 0) * np.median(abs(related[chosen])) * related  # about the log odds
+            clear = evidence[chosen & (abs(evidence) > 5)]
+            odds = ((clear > 0).sum() + 0.5) / ((clear < 0).sum() + 0.5)
+            loadings[:] = np.copysign(loadings, evidence + np.log(odds)) * chosen
+    return standard
+
+
+def _relations(responses: Responses, weights: Array) -> tuple[Array, Array]:
+    """Each item's correlation with the weighted sum of the others, and the number of normal responses it is worth."""
+    grid = responses.grid
     seen = ~np.isnan(grid.values) & grid.per_person(responses.persons.counted)
     counts = np.maximum(grid.by_item(seen), 1)
 
@@ -39,15 +54,17 @@ def keyed(responses: Responses, standard: Array) -> Array:
         return centred / grid.per_item(np.sqrt(grid.by_item(centred**2) / counts) + 1e-9)
 
     own = standardised(np.nan_to_num(responses.coding.moved_inside(grid)))
-    for loadings in standard.T:
-        for _ in range(2 if (chosen := loadings != 0).any() else 0):
-            parts = own * grid.per_item(loadings)
-            related = grid.by_item(own * standardised(grid.per_person(grid.by_person(parts)) - parts)) / counts
-            evidence = 2 * np.maximum(counts - 2, 0) * np.median(abs(related[chosen])) * related  # about the log odds
-            clear = evidence[chosen & (abs(evidence) > 5)]
-            odds = ((clear > 0).sum() + 0.5) / ((clear < 0).sum() + 0.5)
-            loadings[:] = np.copysign(loadings, evidence + np.log(odds)) * chosen
-    return standard
+    parts, squares = own * grid.per_item(weights), own**2
+    related = grid.by_item(own * standardised(grid.per_person(grid.by_person(parts)) - parts)) / counts
+    return related, grid.by_item(squares) / np.maximum(grid.by_item(squares**2) / counts / 3, 1)
+
+
+def _belonging(responses: Responses, items: Array, loadings: Array) -> Array:
+    """`items` less those that are clearly unrelated to the rest: a prior on log α would give them a slope anyway."""
+    related, worth = _relations(responses, np.sign(loadings))
+    fisher = np.arctanh(np.minimum(abs(related[items]), 0.99))
+    usual = np.median(fisher)
+    return items[np.maximum(worth[items] - 3, 0) * usual * (usual / 2 - fisher) < _STRAY]
 
 
 def with_priors(problem: Problem, spec: Spec, x: Array, like: tuple[Prior, ...] = ()) -> Problem:
@@ -63,9 +80,12 @@ def with_priors(problem: Problem, spec: Spec, x: Array, like: tuple[Prior, ...] 
     known = {(each.bank.factor, int(table.family.has_variance[each.bank.items[0]])): each for each in like}
     priors: list[Prior] = []
     for factor, items in pooled_sets(table, responses):
-        bank, used = Bank.of(table, responses, spec, factor, items, at, centre), np.ones(len(table.items))
+        used = np.ones(len(table.items))
         if old := known.get((factor, int(table.family.has_variance[items[0]]))):
-            used[old.bank.items] = old.used
+            items, used[old.bank.items] = np.intersect1d(items, old.bank.items), old.used
+        else:
+            items = _belonging(responses, items, at.loadings[..., factor].mean(0))
+        bank = Bank.of(table, responses, spec, factor, items, at, centre)
         spread = old.spread if old else _FIRST
         cov = spread.cov(bank.kinds)
         prior = Prior(bank, spread, used[items], np.broadcast_to(cov, (len(items), *cov.shape)))
@@ -111,7 +131,9 @@ def _updated(prior: Prior, x: Array, cov: Array) -> tuple[Prior, float]:
     both, unit = bank.present[:, :, None] & bank.present[:, None], np.eye(len(bank.kinds))
     posterior = np.linalg.inv(np.where(both, _doubt(prior, x, cov) + 1e-8 * unit, unit)) * both
     values, vectors = np.linalg.eigh(posterior - prior.precision)
-    own = (vectors * np.maximum(values, 0)[:, None]) @ vectors.mT  # the information in its responses
+    # A likelihood that has a slope and no curvature, as on a bound, would widen the bank without end.
+    least = (vectors.mT @ prior.precision @ deviations[..., None])[..., 0] ** 2 / (2 * _MOST_GAIN)
+    own = (vectors * np.maximum(values, least)[:, None]) @ vectors.mT  # the information in its responses
     pulls, spread, by_kind = (own + prior.precision) @ deviations[..., None], prior.spread, np.eye(3)[bank.kinds]
     for _ in range(_STEPS):
         precision = np.linalg.inv(spread.cov(bank.kinds))
@@ -124,7 +146,7 @@ def _updated(prior: Prior, x: Array, cov: Array) -> tuple[Prior, float]:
         within = spread.within**2 * (diagonal(excess) @ by_kind) + _IMAGINED * (_LEAST.within - spread.within)
         spread = Spread(
             spread.between + between / (len(own) + _IMAGINED),
-            spread.within + within / (len(own) * by_kind.sum(0) + _IMAGINED),
+            spread.within + (by_kind.sum(0) > 1) * within / (len(own) * by_kind.sum(0) + _IMAGINED),
         )
         if (diagonal(abs(between)) < 1e-3 * len(own) * diagonal(spread.between)).all():
             break

@@ -36,7 +36,11 @@ def rival_loadings(table: ParameterTable, moments: ItemMoments, standard: Array)
         own, among, apart = standard[items, factor], np.ix_(items, items), ~np.eye(len(items), dtype=bool)
         counts, correlations = moments.pair_counts[among][apart], np.where(apart, moments.correlations[among], 1.0)
         misses = ((correlations - outer(own)) * apart) ** 2
-        if counts.min() < 10 or misses.sum() < _LEAST_MISFIT + 1.5 * (outer(1 - own**2)[apart] / counts).sum():
+        if counts.min() < 10:
+            continue
+        # With gaps, each pair has a sample of its own, which adds to the misfit that chance gives.
+        chance = outer(1 - own**2)[apart] + (1 + outer(own**2)[apart]) * (1 - counts / moments.counts.sum(0).max())
+        if misses.sum() < _LEAST_MISFIT + 1.5 * (chance / counts).sum():
             continue
         # Each start takes one badly explained item for the factor itself.
         centres = np.argsort(-misses.sum(1), kind="stable")[:_MOST_STARTS]

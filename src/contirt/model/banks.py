@@ -25,8 +25,10 @@ SLOPE, LEVEL, NOISE = range(3)  # in the order of `ITEM_PARAMETERS`
 
 def wants_pooling(responses: Responses) -> bool:
     """What `pool="auto"` chooses."""
-    counts = responses.item_counts.sum(0)
-    return len(counts) >= 10 and bool(((counts < 50) & (counts < responses.nobs / 2)).any())
+    counts, sizes = responses.item_counts, np.array([each.shape[1] for each in responses.group_grids])
+    overall = counts.sum(0) < min(50, responses.nobs / 2)
+    within = (counts < np.minimum(50, sizes[:, None] / 2))[counts > 0]  # each group has its own ψ
+    return len(overall) >= 10 and bool(overall.any() or within.mean() > 0.5)
 
 
 def pooled_sets(table: ParameterTable, responses: Responses) -> list[tuple[int, Array]]:

@@ -75,7 +75,7 @@ def decide(model: ScoringModel, responses: Responses, cut: Any, items: Any, fact
     """The result of `classify()`."""
     if not is_number(cut):
         raise ModelError(f"cut={shown(cut)} cannot be used. Give one number.")
-    line = _on_theta(model, float(cut), factor) if items is None else _on_scores(model, float(cut), items)
+    line = _on_theta(model, float(cut), factor) if items is None else _on_scores(model, float(cut), items, factor)
     theta, se, block = theta_arrays(model, responses, "eap", covariates)
     if not (scored := np.flatnonzero(block >= 0)).size:
         raise ModelError("No one has a response to be classified by. Check the data's columns.")
@@ -115,8 +115,10 @@ def _on_theta(model: ScoringModel, cut: float, factor: Any) -> _Cut:
     return _Cut(place, np.full(len(means), cut), 1)
 
 
-def _on_scores(model: ScoringModel, cut: float, items: Any) -> _Cut:
+def _on_scores(model: ScoringModel, cut: float, items: Any, factor: Any) -> _Cut:
     forms = [Form.of(model, items, "items=", block) for block in range(1 if model.one_scale else len(model.blocks))]
+    if factor not in (None, own := model.factors[forms[0].factor]):
+        raise ModelError(f"factor={shown(factor)}, but items= measure {shown(own)}. Leave factor= out.")
     forms[0].require_within(model, np.array([cut]), "cut=", strictly=True)
     thetas = [form.theta_at(model, form.expected, np.array([cut])) for form in forms]
     return _Cut(forms[0].factor, np.resize(thetas, len(model.blocks)), 1 if forms[0].rises else -1)
