@@ -175,7 +175,7 @@ class Fit:
         """
         self._require_factors("item_params()")
         values, errors = self._quantities.item_estimates
-        return self._quantities.items.frame(values, se=errors).assign(**self._contributions)
+        return self._quantities.items.frame(values, self._contributions, se=errors)
 
     def latent_params(self) -> pd.DataFrame:
         """The `mean` and `var` of θ, their standard errors, and the `proportion` of each block, the reference first."""

@@ -15,7 +15,7 @@ from contirt.model.spec import Spec
 from contirt.model.table import ParameterTable
 
 FEWEST_PERSONS = 10
-_MANY = 30  # responses
+_MANY_SCORES, _MANY_PASSES = 10, 30  # responses of a continuous item, and of a binary one
 
 
 def check_sizes(responses: Responses) -> None:
@@ -84,7 +84,8 @@ def _check_items(responses: Responses, spec: Spec, table: ParameterTable) -> Non
     if spec.pool and not pooled.any():
         raise ModelError(f"pool=True needs a factor with {FEWEST_ITEMS} or more items of one kind. Leave it out.")
     # The bank makes up for few responses. But where there are many, a constant item is still a mistake.
-    is_held = pooled & (responses.item_counts.sum(0) < _MANY) | (spec.pool and spec.resample is not None)
+    many = np.where(table.family.has_variance, _MANY_SCORES, _MANY_PASSES)
+    is_held = pooled & (responses.item_counts.sum(0) < many) | (spec.pool and spec.resample is not None)
     check_items(responses, estimated & ~is_held, own.by_item.max(1) & ~pooled)
 
 
