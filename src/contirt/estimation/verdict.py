@@ -12,6 +12,7 @@ from contirt.errors import ContirtWarning, ConvergenceWarning, HeywoodWarning, M
 from contirt.estimation.boundaries import PERFECT, VANISHED, unexplained_shares
 from contirt.inference.factorisation import Factorisation
 from contirt.inference.solution import Solution
+from contirt.model.banks import FEWEST_ITEMS
 from contirt.model.identification import undetermined
 from contirt.model.listing import describe
 
@@ -96,7 +97,9 @@ def steep_items(solution: Solution, slope: float = _STEP_SLOPE) -> list[Hashable
 def cautions(solution: Solution) -> list[ContirtWarning]:
     """The warnings that a solution deserves."""
     table, found = solution.table, list[ContirtWarning]()
-    pooling = "" if solution.spec.preset.is_lavaan or solution.spec.pool else ", or fit with pool=True"
+    pooling = ""
+    if not (solution.spec.preset.is_lavaan or solution.spec.pool):
+        pooling = f", or pool the items with {'pool=True or ' * (len(table.items) >= FEWEST_ITEMS)}ct.sample_posterior"
     if solution.at_floor.any():
         at_floor = np.append(solution.at_floor, False)
         for names, cells, text in (
