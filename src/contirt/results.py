@@ -174,8 +174,8 @@ class Fit:
         `n` counts the item's responses, and `share` is its part of all items' mean information about its factor.
         """
         self._require_factors("item_params()")
-        values, errors = self._quantities.item_estimates
-        return self._quantities.items.frame(values, self._contributions, se=errors)
+        items, (values, errors) = self._quantities.items, self._quantities.item_estimates
+        return pd.DataFrame(items.by_column(values, se=errors) | self._contributions, index=items.index)
 
     def latent_params(self) -> pd.DataFrame:
         """The `mean` and `var` of θ, their standard errors, and the `proportion` of each block, the reference first."""

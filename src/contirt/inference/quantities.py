@@ -73,13 +73,17 @@ class ItemQuantities:
         levels = [pd.Index(self.blocks, tupleize_cols=False), self.family.coding.index]
         return pd.MultiIndex(levels, [block, item], names=["block", "item"])
 
-    def frame(self, values: Array, last: dict[str, Array] | None = None, **others: Array) -> pd.DataFrame:
+    def frame(self, values: Array, **others: Array) -> pd.DataFrame:
         """A table of (columns, rows) `values`. Each of `others` adds columns with its name as their suffix."""
+        return pd.DataFrame(self.by_column(values, **others), index=self.index)
+
+    def by_column(self, values: Array, **others: Array) -> dict[str, Array]:
+        """The columns of `frame`."""
         table = {"factor": np.array(self.factors, dtype=object)[self.rows[2]]} if len(self.factors) > 1 else {}
         table |= dict(zip(self.columns, values, strict=True))
         for suffix, more in others.items():
             table |= {f"{column}_{suffix}": row for column, row in zip(self.columns, more, strict=True)}
-        return pd.DataFrame(table | (last or {}), index=self.index)
+        return table
 
     def labels(self) -> list[str]:
         """Of every quantity, column by column: `a[item]`, with the block before the item and the factor after."""

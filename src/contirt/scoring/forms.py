@@ -57,8 +57,8 @@ class Form:
         if np.ptp(signs := np.where(turned, -signs, signs)):
             against = coding.index[items[signs != np.sign(signs.sum() + 0.5)]]
             raise ModelError(
-                f"In {option}, the other items run against {listed(against)}, so their mean is no scale. Leave out what "
-                "runs against the rest, or fit with reverse=."
+                f"In {option}, the other items run against {listed(against)}, so their mean is no scale. Leave out "
+                "what runs against the rest, or fit with reverse=."
             )
         return cls(items, blocks, int(factors[0]), turned, bool(signs[0] > 0))
 

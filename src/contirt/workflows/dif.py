@@ -136,8 +136,8 @@ def dif(fit: Fit, anchors: Any = None, *, adjust: str = "holm", level: float = 0
     notes = _notes(table, hypotheses, kept, anchors is None)
     if thin := [item for item, row in zip(coding.items, rows, strict=True) if row.is_thin]:
         notes.append(
-            f"No test of {listed(thin, 30)}: a test takes 5 responses in each of two groups, or a covariate that varies "
-            "among an item's respondents."
+            f"No test of {listed(thin, 30)}: a test takes 5 responses in each of two groups, or a covariate that "
+            "varies among an item's respondents."
         )
     return Dif(
         pd.concat([table, largest], axis=1),
