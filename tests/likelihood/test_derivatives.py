@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from finite_differences import assert_person_scores, differences, nearby
 from made_up import BOUNDS, heaped, item_table, responses, right_wrong, with_gaps
 from strict import assert_allclose
 
@@ -92,14 +93,6 @@ CASES = {
 }
 
 
-def nearby(solution):
-    return solution.x * (1 + 0.05 * np.sin(np.arange(len(solution.x)) + 1.0))
-
-
-def differences(function, x, step=1e-5):
-    return np.array([(function(x + move) - function(x - move)) / (2 * step) for move in step * np.eye(len(x))])
-
-
 @pytest.mark.parametrize("case", CASES)
 def test_derivatives(case):
     solution = CASES[case]().solution
@@ -143,14 +136,4 @@ def test_sparse_storage_changes_nothing(case):
 
 @pytest.mark.parametrize("case", ["censored", "rounded", "propagated, inflated pairs"])
 def test_each_person_has_the_score_of_their_own_likelihood(case):
-    solution = CASES[case]().solution
-    problem, x = solution.problem, nearby(solution)
-
-    def each(at):
-        logliks = np.zeros(N)
-        for found in problem.passes(at):
-            logliks[found.batch.persons] = found.loglik * found.batch.weights
-        return logliks
-
-    scores = differences(each, x)
-    assert_allclose(score_products(problem, x), scores @ scores.T, rtol=1e-5, atol=1e-4)
+    assert_person_scores(CASES[case]().solution, N)

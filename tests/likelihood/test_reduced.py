@@ -4,13 +4,13 @@ from functools import cache
 
 import numpy as np
 import pytest
+from finite_differences import assert_person_scores, differences, nearby
 from made_up import BOUNDS, with_gaps
 from made_up_paths import ITEMS, MEDIATION, TWO, mediation, moments, sliders
 from scipy.stats import multivariate_normal, norm
 from strict import assert_allclose
 
 import contirt as ct
-from contirt.inference.sandwich import score_products
 from contirt.likelihood.restraint import Restrained, Springs
 
 N = 160
@@ -48,14 +48,6 @@ CASES = {name: linear(model) for name, model in MODELS.items()} | {
 @cache
 def fitted(case):
     return CASES[case]()
-
-
-def nearby(solution):
-    return solution.x * (1 + 0.05 * np.sin(np.arange(len(solution.x)) + 1.0))
-
-
-def differences(function, x, step=1e-5):
-    return np.array([(function(x + move) - function(x - move)) / (2 * step) for move in step * np.eye(len(x))])
 
 
 def assert_derivatives(objective, x):
@@ -98,17 +90,7 @@ def test_derivatives(case):
 
 @pytest.mark.parametrize("case", ["mediator", "loop of factors", "groups and weights", "censored", "binary"])
 def test_each_person_has_the_score_of_their_own_likelihood(case):
-    solution = fitted(case).solution
-    problem, x = solution.problem, nearby(solution)
-
-    def each(at):
-        logliks = np.zeros(N)
-        for found in problem.passes(at):
-            logliks[found.batch.persons] = found.loglik * found.batch.weights
-        return logliks
-
-    scores = differences(each, x)
-    assert_allclose(score_products(problem, x), scores @ scores.T, rtol=1e-5, atol=1e-4)
+    assert_person_scores(fitted(case).solution, N)
 
 
 def test_derivatives_under_constraints():
