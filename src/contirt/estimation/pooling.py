@@ -32,10 +32,10 @@ def keyed(responses: Responses, standard: Array) -> Array:
 
     The evidence is its correlation with the persons' other responses. A thin item needs much to go against its bank.
     """
-    standard, counts = standard.copy(), responses.item_counts.sum(0)
+    standard, counts, relations = standard.copy(), responses.item_counts.sum(0), _Relations(responses)
     for loadings in standard.T:
         for _ in range(2 if (chosen := loadings != 0).any() else 0):
-            related, _ = _relations(responses, loadings)
+            related = relations.with_rest(loadings)
             evidence = 2 * np.maximum(counts - 2, 0) * np.median(abs(related[chosen])) * related  # about the log odds
             clear = evidence[chosen & (abs(evidence) > 5)]
             odds = ((clear > 0).sum() + 0.5) / ((clear < 0).sum() + 0.5)
@@ -43,25 +43,35 @@ def keyed(responses: Responses, standard: Array) -> Array:
     return standard
 
 
-def _relations(responses: Responses, weights: Array) -> tuple[Array, Array]:
-    """Each item's correlation with the weighted sum of the others, and the number of normal responses it is worth."""
-    grid = responses.grid
-    seen = ~np.isnan(grid.values) & grid.per_person(responses.persons.counted)
-    counts = np.maximum(grid.by_item(seen), 1)
+class _Relations:
+    """The responses, standardised by item."""
 
-    def standardised(values: Array) -> Array:
-        centred = (values - grid.per_item(grid.by_item(values * seen) / counts)) * seen
-        return centred / grid.per_item(np.sqrt(grid.by_item(centred**2) / counts) + 1e-9)
+    def __init__(self, responses: Responses) -> None:
+        grid = self.grid = responses.grid
+        self.seen = ~np.isnan(grid.values) & grid.per_person(responses.persons.counted)
+        self.counts = np.maximum(grid.by_item(self.seen), 1)
+        self.own = self._standardised(np.nan_to_num(responses.coding.moved_inside(grid)))
 
-    own = standardised(np.nan_to_num(responses.coding.moved_inside(grid)))
-    parts, squares = own * grid.per_item(weights), own**2
-    related = grid.by_item(own * standardised(grid.per_person(grid.by_person(parts)) - parts)) / counts
-    return related, grid.by_item(squares) / np.maximum(grid.by_item(squares**2) / counts / 3, 1)
+    def _standardised(self, values: Array) -> Array:
+        grid = self.grid
+        centred = (values - grid.per_item(grid.by_item(values * self.seen) / self.counts)) * self.seen
+        return centred / grid.per_item(np.sqrt(grid.by_item(centred**2) / self.counts) + 1e-9)
+
+    def with_rest(self, weights: Array) -> Array:
+        """Each item's correlation with the weighted sum of the others."""
+        grid, parts = self.grid, self.own * self.grid.per_item(weights)
+        return grid.by_item(self.own * self._standardised(grid.per_person(grid.by_person(parts)) - parts)) / self.counts
+
+    def worth(self) -> Array:
+        """The number of normal responses that each item's are worth."""
+        squares = self.own**2
+        return self.grid.by_item(squares) / np.maximum(self.grid.by_item(squares**2) / self.counts / 3, 1)
 
 
 def _belonging(responses: Responses, items: Array, loadings: Array) -> Array:
     """`items` less those that are clearly unrelated to the rest: a prior on log α would give them a slope anyway."""
-    related, worth = _relations(responses, np.sign(loadings))
+    relations = _Relations(responses)
+    related, worth = relations.with_rest(np.sign(loadings)), relations.worth()
     fisher = np.arctanh(np.minimum(abs(related[items]), 0.99))
     usual = np.median(fisher)
     return items[np.maximum(worth[items] - 3, 0) * usual * (usual / 2 - fisher) < _STRAY]
