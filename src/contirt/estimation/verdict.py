@@ -12,7 +12,7 @@ from contirt.errors import ContirtWarning, ConvergenceWarning, HeywoodWarning, M
 from contirt.estimation.boundaries import PERFECT, VANISHED, unexplained_shares
 from contirt.inference.factorisation import Factorisation
 from contirt.inference.solution import Solution
-from contirt.model.banks import FEWEST_ITEMS
+from contirt.model.banks import pooled_sets
 from contirt.model.identification import undetermined
 from contirt.model.listing import describe
 
@@ -94,12 +94,16 @@ def steep_items(solution: Solution, slope: float = _STEP_SLOPE) -> list[Hashable
     return [solution.table.items[item] for item in np.flatnonzero(steep & unobserved)]
 
 
+def _pooling_advice(solution: Solution) -> str:
+    if solution.spec.preset.is_lavaan or solution.spec.pool:
+        return ""
+    option = "pool=True or " if pooled_sets(solution.table, solution.responses) else ""
+    return f", or pool the items with {option}ct.sample_posterior"
+
+
 def cautions(solution: Solution) -> list[ContirtWarning]:
     """The warnings that a solution deserves."""
     table, found = solution.table, list[ContirtWarning]()
-    pooling = ""
-    if not (solution.spec.preset.is_lavaan or solution.spec.pool):
-        pooling = f", or pool the items with {'pool=True or ' * (len(table.items) >= FEWEST_ITEMS)}ct.sample_posterior"
     if solution.at_floor.any():
         at_floor = np.append(solution.at_floor, False)
         for names, cells, text in (
@@ -108,7 +112,7 @@ def cautions(solution: Solution) -> list[ContirtWarning]:
                 table.free.psi,
                 "The residual variance of {} reached zero (a Heywood case), so its a is only a lower bound and "
                 "has no standard error. Collect more responses or drop the item"
-                f"{pooling}.",
+                f"{_pooling_advice(solution)}.",
             ),
             (
                 table.structural,
@@ -137,7 +141,7 @@ def cautions(solution: Solution) -> list[ContirtWarning]:
         found.append(
             HeywoodWarning(
                 f"theta predicts the binary items {listed(steps)} almost without error, so their slopes, or the "
-                f"variance of theta, are in effect infinite. Drop such an item{pooling}."
+                f"variance of theta, are in effect infinite. Drop such an item{_pooling_advice(solution)}."
             )
         )
     if solution.rival is not None:
