@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,8 @@ class Covariates:
     columns: tuple[Hashable, ...] = ()
     levels: tuple[tuple[Hashable, ...] | None, ...] = ()
 
+    option: ClassVar[str] = "covariates="
+
     @classmethod
     def declare(cls, frame: pd.DataFrame, names: Sequence[Hashable]) -> Covariates:
         """Numeric columns enter as they are, and the rest by their levels."""
@@ -45,7 +47,7 @@ class Covariates:
         """(terms, persons), NaN where a person lacks the covariate."""
         rows = []
         for name, levels in zip(self.columns, self.levels, strict=True):
-            column = get_column(frame, name, "covariates=")
+            column = get_column(frame, name, self.option)
             if levels is None:
                 rows.append(to_numbers(column))
                 _refuse_cell(column, np.isinf(rows[-1]), "Correct it, or set it to NaN to leave the row out.")
@@ -68,6 +70,36 @@ class Covariates:
 
 
 @dataclass(frozen=True)
+class Moderators(Covariates):
+    """Columns that parameters depend on. A numeric one enters the design in SDs from its mean."""
+
+    origins: tuple[float, ...] = ()  # of each term; 0 and 1 for a level
+    units: tuple[float, ...] = ()
+
+    option: ClassVar[str] = "moderators="
+
+    @classmethod
+    def declare(cls, frame: pd.DataFrame, names: Sequence[Hashable], weights: Array | None = None) -> Moderators:
+        """True and False are levels here, so that the scale is that of one of them."""
+        columns = [get_column(frame, name, cls.option) for name in names]
+        levels = tuple(_levels(each.astype("category") if each.dtype.kind == "b" else each) for each in columns)
+        raw = Covariates(tuple(names), levels)
+        values, is_level = raw.design(frame), np.array([bool(levels[names.index(name)]) for name, _ in raw.terms])
+        if not values.size or (weights is not None and not weights.any()):
+            return cls(raw.columns, levels, (0.0,) * len(values), (1.0,) * len(values))
+        origins = np.average(values, 1, weights)
+        units = np.sqrt(np.average((values - origins[:, None]) ** 2, 1, weights))
+        units[is_level | (np.ptp(values, 1) == 0)] = 1.0
+        return cls(raw.columns, levels, tuple((origins * ~is_level).tolist()), tuple(units.tolist()))
+
+    def design(self, frame: pd.DataFrame) -> Array:
+        return (super().design(frame) - np.reshape(self.origins, (-1, 1))) / np.reshape(self.units, (-1, 1))
+
+    def table(self, design: Array) -> dict[Hashable, Array]:
+        return super().table(design * np.reshape(self.units, (-1, 1)) + np.reshape(self.origins, (-1, 1)))
+
+
+@dataclass(frozen=True)
 class Roles:
     """Which columns describe persons, and the labels that they had when the model was fitted."""
 
@@ -77,6 +109,7 @@ class Roles:
     cluster: Hashable | None = None
     covariates: Covariates = field(default_factory=Covariates)
     class_covariates: Covariates = field(default_factory=Covariates)
+    moderators: Moderators = field(default_factory=Moderators)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,12 +118,13 @@ class Persons:
 
     index: pd.Index
     roles: Roles
-    used: Array  # has a response, a group and every covariate
+    used: Array  # has a response, a group, and every covariate and moderator
     group: Array | None  # position in roles.groups, or -1
     weights: Array | None  # normalised to each group's N
     cluster: Array | None
     covariates: Array
     class_covariates: Array
+    moderators: Array
 
     @classmethod
     def read(
@@ -103,22 +137,26 @@ class Persons:
         cluster: Hashable | None = None,
         covariates: Any = None,
         class_covariates: Any = None,
+        moderators: Any = None,
     ) -> Persons:
         """The persons of a table that a model is to be fitted to."""
-        predictors = as_names(covariates), as_names(class_covariates)
-        used = answered.copy()
-        for name in (*predictors[0], *predictors[1], *([] if group is None else [group])):
+        predictors = as_names(covariates), as_names(class_covariates), as_names(moderators)
+        columns, used = list(dict.fromkeys(name for names in predictors for name in names)), answered.copy()
+        for name in (*columns, *([] if group is None else [group])):
             column = get_column(frame, name, "group=" if name is group else "covariates=")
             used &= column.notna().to_numpy() if holds_numbers(column.dtype) else to_labels(column)[0] >= 0
-        if (group is not None or any(map(len, predictors))) and not used.any():
-            raise DataError("No row has a response, a group and every covariate. Check those columns for blanks.")
+        if (group is not None or columns) and not used.any():
+            raise DataError(
+                "No row has a response, a group, and every covariate and moderator. Check those columns for blanks."
+            )
+        sizes = None if weights is None else _weights(get_column(frame, weights, "weights="), used)
         # Labels are those of the rows in use, so a row that is left out cannot add a group or a level.
-        kept = (
-            frame.loc[used, list(dict.fromkeys([*predictors[0], *predictors[1]]))]
-            if any(map(len, predictors))
-            else frame
+        kept = frame.loc[used, columns] if columns else frame
+        declared = (
+            Covariates.declare(kept, predictors[0]),
+            Covariates.declare(kept, predictors[1]),
+            Moderators.declare(kept, predictors[2], None if sizes is None else sizes[used]),
         )
-        declared = [Covariates.declare(kept, names) for names in predictors]
         designs = [np.full((len(each.terms), len(frame)), np.nan) for each in declared]
         for design, each in zip(designs, declared, strict=True):
             if each.columns:
@@ -129,7 +167,7 @@ class Persons:
             Roles(group, groups, weights, cluster, *declared),
             used,
             positions,
-            None if weights is None else _weights(get_column(frame, weights, "weights="), used),
+            sizes,
             None if cluster is None else _clusters(get_column(frame, cluster, "cluster="), used),
             *designs,
         ).normalised()
@@ -140,7 +178,7 @@ class Persons:
         group = None
         if roles.group is not None:
             group = match_labels(get_column(frame, roles.group, "The model's group="), roles.groups)
-        designs = roles.covariates.design(frame), roles.class_covariates.design(frame)
+        designs = roles.covariates.design(frame), roles.class_covariates.design(frame), roles.moderators.design(frame)
         used = answered & ~np.isnan(np.vstack(designs)).any(0) & (True if group is None else group >= 0)
         return cls(frame.index.copy(), roles, used, group, None, None, *designs)
 
@@ -192,22 +230,26 @@ class Persons:
             )
         return sparse.csr_array((np.sqrt(counts / (counts - 1)), (rows, cluster)), (len(self.used), len(first)))
 
+    def predictor_table(self) -> dict[Hashable, Array]:
+        """The columns of the covariates and moderators, as they were given."""
+        names = ("covariates", "class_covariates", "moderators")
+        return {k: v for name in names for k, v in getattr(self.roles, name).table(getattr(self, name)).items()}
+
     def refuse_missing_codes(self, codes: Iterable[Any]) -> None:
-        """Refuse a numeric covariate that holds one of the items' missing codes, far from all its other values."""
+        """Refuse a numeric predictor that holds one of the items' missing codes, far from all its other values."""
         numbers = sorted(float(code) for code in codes if isinstance(code, Real))
-        pairs = (self.roles.covariates, self.covariates), (self.roles.class_covariates, self.class_covariates)
-        for declared, design in pairs if numbers else ():
-            for (name, _), values in zip(declared.terms, design, strict=True):
-                is_code = np.isin(values, numbers)
+        for name, values in self.predictor_table().items() if numbers else ():
+            if values.dtype != object:
+                is_code = np.isclose(values[:, None], numbers, rtol=1e-9, atol=1e-9).any(1)
                 if (rest := values[self.used & ~is_code]).size and np.ptp(rest):
                     gap = np.maximum(rest.min() - values, values - rest.max())
                     is_far = (gap > 1) & ((gap > np.ptp(rest)) | ((values < 0) & (rest.min() >= 0)))
                     remedy = "missing_codes= applies only to items: set it to NaN, or shift the column if it is real."
-                    _refuse_cell(pd.Series(values, self.index, name=name), is_code & is_far, remedy)
+                    _refuse_cell(pd.Series(values.round(9), self.index, name=name), is_code & is_far, remedy)
 
     def take(self, positions: Array) -> Persons:
         """These rows, repeats allowed."""
-        names = ("used", "group", "weights", "cluster", "covariates", "class_covariates")
+        names = ("used", "group", "weights", "cluster", "covariates", "class_covariates", "moderators")
         taken = {name: getattr(self, name)[..., positions] for name in names if getattr(self, name) is not None}
         return replace(self, index=self.index[positions], **taken).normalised()
 

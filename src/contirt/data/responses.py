@@ -21,7 +21,7 @@ from contirt.data.steps import measured
 from contirt.errors import DataError, ModelError, listed
 
 _SINGLES = ("group", "weights", "cluster")
-_LISTS = ("covariates", "class_covariates")
+_LISTS = ("covariates", "class_covariates", "moderators")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,7 +98,7 @@ class Responses:
         reverse, missing_codes, step, binary
             As in `ct.crm`.
         **roles
-            `group`, `weights`, `cluster`, `covariates` and `class_covariates`, as in `ct.crm`.
+            `group`, `weights`, `cluster`, `covariates`, `class_covariates` and `moderators`, as in `ct.crm`.
             Their columns must not vary within a person.
         """
         frame = as_frame(data)

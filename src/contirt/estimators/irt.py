@@ -28,6 +28,7 @@ def crm(
     weights: Hashable | None = None,
     cluster: Hashable | None = None,
     covariates: Any = None,
+    moderators: Any = None,
     boundary: str = "auto",
     rounding: bool | str = "auto",
     model: str | None = None,
@@ -47,7 +48,7 @@ def crm(
     ----------
     data
         A DataFrame or 2-D array with a row per person, or a `Responses` in place of it and of the options up to
-        `covariates`. Missing responses are NaN. It is never changed.
+        `moderators`. Missing responses are NaN. It is never changed.
     bounds
         The lowest and highest possible response: `(low, high)`, or a dict of them by item. Never guessed.
     items
@@ -67,6 +68,8 @@ def crm(
         The columns of sampling weights and of clusters.
     covariates
         Columns that predict θ. Text, such as `"001"`, and categorical columns are dummy-coded.
+    moderators
+        Columns, coded as covariates are, on which θ's mean and variance and every parameter outside `equal` depend.
     boundary
         How a response on a bound is treated: `"half_step"`, `"censored"` or `"inflated"`. `"auto"` censors if some
         item has more than 1%, and at least five, of its responses there, or with `rounding`. With a `Calibration` in
@@ -105,7 +108,7 @@ def crm(
         If the model is impossible or not identified.
     """
     coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
-    roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates}
+    roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates, "moderators": moderators}
     read = read_data(data, model, CRM, items=items, **coding, **roles).treated(boundary, rounding, reference, fixed)
     return fitted(read, constrained(read, equal, free, fixed, direct, pool), se, engine, quadrature_points)
 
@@ -124,6 +127,7 @@ def mixture(
     weights: Hashable | None = None,
     cluster: Hashable | None = None,
     covariates: Any = None,
+    moderators: Any = None,
     class_covariates: Any = None,
     boundary: str = "auto",
     rounding: bool | str = "auto",
@@ -167,7 +171,7 @@ def mixture(
         raise ModelError(f"classes={classes} is more than the {MOST_CLASSES} that are supported. Use fewer.")
     seed = int(seeded(random_state).integers(2**63))
     coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
-    roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates}
+    roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates, "moderators": moderators}
     read = read_data(data, model, CRM, items=items, class_covariates=class_covariates, **coding, **roles)
     read = read.treated(boundary, rounding, None, fixed)
     read = replace(read, spec=replace(read.spec, classes=int(classes), starts=int(starts), seed=seed))
@@ -184,6 +188,7 @@ def rasch(
     weights: Hashable | None = None,
     cluster: Hashable | None = None,
     covariates: Any = None,
+    moderators: Any = None,
     model: str | None = None,
     reference: Hashable | None = None,
     equal: Any = None,
@@ -208,7 +213,7 @@ def rasch(
     quadrature_points
         1 is the Laplace approximation. By default the integral is accurate.
     """
-    roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates}
+    roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates, "moderators": moderators}
     read = read_data(data, model, RASCH, items=items, reverse=reverse, missing_codes=missing_codes, **roles)
     read = read.treated("auto", "auto", reference, fixed)
     return fitted(read, constrained(read, equal, free, fixed, direct, pool), se, engine, quadrature_points)

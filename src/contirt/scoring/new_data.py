@@ -130,7 +130,7 @@ def _recoded(model: ScoringModel, responses: Responses) -> Grid:
 def _person_table(responses: Responses) -> pd.DataFrame:
     """The columns that described the persons of `responses`."""
     persons, roles = responses.persons, responses.persons.roles
-    table = {**roles.covariates.table(persons.covariates), **roles.class_covariates.table(persons.class_covariates)}
+    table = persons.predictor_table()
     if persons.group is not None:
         table[roles.group] = pd.Series([*roles.groups, None], dtype=object).to_numpy()[persons.group]
     return pd.DataFrame(table, index=persons.index)
