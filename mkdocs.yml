@@ -54,6 +54,7 @@ nav:
       - Sensitivity: sensitivity.md
       - Right/wrong items: rasch.md
       - Groups: groups.md
+      - Moderators: moderators.md
       - Linking: linking.md
       - Mixtures: mixtures.md
       - From lavaan to a paper: sem.md

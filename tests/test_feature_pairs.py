@@ -1,4 +1,4 @@
-"""Every pair of features either works, through scoring, saving, diagnostics and the report, or is refused by name."""
+"""Every pair of features works, through scoring, saving, diagnostics and the report."""
 
 import pickle
 from itertools import combinations_with_replacement
@@ -27,8 +27,8 @@ FEATURES = [
     "correlated",
     "covariates",
     "anchors",
+    "moderators",
 ]
-REFUSED = {("groups", "classes"): "group= cannot be combined with latent classes"}
 PAIRS = [pair for pair in combinations_with_replacement(FEATURES, 2) if pair != ("censored", "inflated")]
 # A report takes a second or two, so it is drawn for each feature alone and for these.
 REPORTED = [("groups", "censored"), ("classes", "missing"), ("groups", "factors"), ("weights", "binary")]
@@ -58,6 +58,7 @@ def make_table(features):
         "w": rng.uniform(0.5, 2, N),
         "c": np.arange(N) // 7,
         "x": theta + rng.normal(size=N),
+        "m": rng.uniform(20, 60, N),
     }
     return data, pd.DataFrame(persons)
 
@@ -69,6 +70,7 @@ def fit_with(features):
         "weights": ("weights", "w"),
         "clusters": ("cluster", "c"),
         "covariates": ("covariates", ["x"]),
+        "moderators": ("moderators", ["m"]),
     }
     about_data = dict(roles[name] for name in features if name in roles) | {"bounds": BOUNDS}
     binary = [item for item in data if item.startswith("r")]
@@ -92,11 +94,7 @@ def fit_with(features):
 
 
 @pytest.mark.parametrize("pair", PAIRS, ids="+".join)
-def test_a_pair_works_or_is_refused_by_name(pair, tmp_path):
-    if pair in REFUSED:
-        with pytest.raises(ct.ModelError, match=REFUSED[pair]):
-            fit_with(pair)
-        return
+def test_a_pair_works(pair, tmp_path):
     fit, table = fit_with(pair)
     assert fit.converged
     assert np.isfinite(fit.bse).all() and "Item parameters" in str(fit.summary())

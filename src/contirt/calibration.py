@@ -13,10 +13,11 @@ from contirt.arrays import Array, Seed
 from contirt.data.columns import as_numbers, locate
 from contirt.data.grid import DenseGrid
 from contirt.errors import DataError, listed, require_count, require_level, seeded
+from contirt.model.blocks import block_index
 from contirt.scoring import equating, scores, simulation, storage
 from contirt.scoring.curves import Curves
 from contirt.scoring.model import ScoringModel
-from contirt.scoring.new_data import read_new
+from contirt.scoring.new_data import read_moderators, read_new
 from contirt.scoring.published import published_model
 from contirt.scoring.scale_scores import scale_table
 
@@ -85,11 +86,13 @@ class Calibration:
     def steps(self) -> pd.Series | pd.DataFrame:
         """The resolution of each item's scale, with a column for each group if there are groups."""
         model = self.model
-        steps = np.array([np.where(each.has_variance, each.coding.step, 1.0) for each in model.families])
+        steps = np.array(
+            [np.where(each.has_variance, each.coding.step, 1.0) for each in model.families[:: model.classes]]
+        )
         steps[:, model.coding.unbounded] = np.nan
         if model.roles.group is None:
             return pd.Series(steps[0], model.coding.index, name="step")
-        return pd.DataFrame(steps.T, model.coding.index, pd.Index(model.blocks, name="block", tupleize_cols=False))
+        return pd.DataFrame(steps.T, model.coding.index, block_index(model.roles.groups))
 
     @property
     def bounds(self) -> dict[Hashable, tuple[float, float]]:
@@ -107,6 +110,14 @@ class Calibration:
     def item_params(self) -> pd.DataFrame:
         """The item parameters, laid out as in `fit.item_params()` but without standard errors."""
         return self.model.item_table()
+
+    def at(self, moderators: Mapping[Any, Any]) -> Calibration:
+        """The calibration that holds at these values of the moderators, such as `{"age": 40}`. It has none itself.
+
+        One that is not named stays at its mean or first level. That is also where the tables, curves and links of a
+        moderated calibration are.
+        """
+        return Calibration(self.model.at(read_moderators(self.model, moderators)))
 
     def theta(
         self, data: Any, *, method: str = "eap", covariates: bool = False, block: Hashable | None = None
@@ -256,7 +267,7 @@ class Calibration:
 
         Responses are rounded to their step if the model has `rounding`.
         Persons fall in groups or classes by their proportions, unless `block` names one; groups get their column.
-        `theta` gives the persons' θ in place of drawing it.
+        `theta` gives the persons' θ in place of drawing it. Any moderators are at their origin: see `at`.
         """
         require_count("n", n)
         model, rng = self.model, seeded(random_state)
@@ -286,7 +297,10 @@ class Calibration:
             (coding.tidy(raw) if coding.rounding else raw).T, columns=coding.index.rename(None), copy=False
         )
         if model.roles.group is not None:
-            table[model.roles.group] = scores.block_labels(model, positions)
+            groups = pd.Index(model.roles.groups, tupleize_cols=False)
+            table[model.roles.group] = pd.Categorical.from_codes(positions // model.classes, groups)
+        for name, column in model.roles.moderators.table(np.zeros((len(model.roles.moderators.terms), n))).items():
+            table[name] = column
         return table
 
     def save(self, path: str | os.PathLike[str]) -> None:

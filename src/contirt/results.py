@@ -35,6 +35,7 @@ from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
 from contirt.output import export, sem_table
 from contirt.output.decisions import Decisions, decide
+from contirt.output.moderation import moderation_table
 from contirt.output.notes import model_title
 from contirt.output.summary import Summary, summarise
 from contirt.output.tables import LabelledParameters, item_contributions
@@ -182,6 +183,14 @@ class Fit:
         self._require_factors("latent_params()")
         values, errors = self._quantities.latent_estimates
         return self._quantities.latent_frame(values, se=errors)
+
+    def moderation(self) -> pd.DataFrame:
+        """The slope of each moderated parameter, per unit of a moderator or against its first level: `est se z pvalue`.
+
+        The index is (factor or item, parameter, term). The parameters are `mean`, `log_var`, `alpha`, `intercept` and
+        `log_psi`, and in larger models `z_cor_<other>`, `slope_<predictor>`, `gamma0` and `gamma1`.
+        """
+        return moderation_table(self._quantities)
 
     def sem_params(self, *, standardized: bool = False, level: float = 0.95) -> pd.DataFrame:
         """The linear model of the logits as lavaan lays it out: `lhs op rhs block est se z pvalue label lower upper`.

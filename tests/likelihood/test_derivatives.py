@@ -89,6 +89,17 @@ CASES = {
     ),
     "own nodes": crm(with_gaps(PLAIN, 0.3), rounding=True, step=8),
     "mixture": mixture(with_gaps(CLASSES, 0.1), class_covariates=["x"], weights="w"),
+    "moderated": crm(PLAIN, moderators=["x", "g"], free={"q2": ["alpha"]}),
+    "moderated groups": crm(GAPS, moderators="x", group="g", weights="w", equal=["alpha"]),
+    "moderated factors": crm(with_gaps(TWO, 0.1), model=TWO_FACTORS + "\nq1 ~~ q4\nq2 ~~ 0.02*q5", moderators="x"),
+    "moderated paths": crm(TWO, model=TWO_FACTORS + "\nh ~ f + x\nq2 ~ x", moderators=["w", "g"]),
+    "moderated, censored": crm(HEAPS, moderators="x", free={"q1": ["alpha"]}, boundary="censored", weights="w"),
+    "moderated, inflated": crm(HEAPS, moderators="g", boundary="inflated", free={"q1": ["b"]}),
+    "moderated, rounded": crm((GAPS / 20).round() * 20, rounding=True, moderators="x"),
+    "moderated, propagated": crm(STRETCHED, model=TWO_FACTORS + " + q1\nq2 ~~ q3", moderators="x", weights="w"),
+    "moderated Rasch": rasch(with_gaps(right_wrong(5, N), 0.1), moderators="x", free={"r1": ["b"]}),
+    "moderated mixture": mixture(CLASSES, moderators="x", equal=["alpha", "a"]),
+    "classes within groups": mixture(with_gaps(CLASSES, 0.1), group="g", class_covariates=["w"], weights="w"),
     "censored mixture": mixture(((CLASSES - 50) * 1.2 + 50).clip(0, 100), equal=["alpha", "a"], quadrature_points=41),
 }
 

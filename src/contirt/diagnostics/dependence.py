@@ -58,9 +58,9 @@ def _moments(solution: Solution, pairs: Pairs, slopes: list[Slopes], persons: Ar
     Then for each item, the weighted sums of 1 and e². They come one at a time, since each may be large.
     """
     batch, coded = slopes[0].batch, solution.responses.grid.take(persons)
-    grid = batch.grid
+    grid = batch.item_grid
     residuals = np.sum([each.mean(each.by_mean) for each in slopes], 0)
-    seen = np.ones(grid.values.shape) if isinstance(coded, SparseGrid) else 1.0 * ~np.isnan(coded.values)
+    seen = np.ones(grid.values.shape) if isinstance(grid, SparseGrid) else 1.0 * ~np.isnan(coded.table())
     weights = grid.per_person(batch.weights)
     mask = grid.matrix(seen).T
     weight = pairs.of_matrix(dense(grid.matrix(seen * weights) @ mask))

@@ -85,6 +85,8 @@ def fit_measures(solution: Solution) -> FitMeasures:
     values = information_criteria(solution) | dict.fromkeys(names, np.nan)
     if solution.table.is_mixture:
         return FitMeasures(values, "A mixture has no chi2 test of fit. Compare models by BIC, and see item_fit().")
+    if solution.table.layout.moderators:
+        return FitMeasures(values, "A moderated model has no chi2 test of fit. See ct.invariance and item_fit().")
     try:
         solution = _unpooled(solution) if solution.spec.pool else solution
         found = _of_logits(solution) if is_linear else _of_underlying_logits(solution)

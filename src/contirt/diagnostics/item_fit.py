@@ -41,7 +41,7 @@ def item_fit(solution: Solution) -> pd.DataFrame:
     kinds = 2 if not is_local else 3 if tests_slope else 5
 
     def scorer(slopes: list[Slopes], _: Array | None) -> Iterator[tuple[slice, int, Matrix]]:
-        grid = slopes[0].batch.grid
+        grid = slopes[0].batch.item_grid
         scores = np.zeros((kinds, *grid.values.shape))
         for each in slopes:
             # θ along the direction that the item measures, standardised in the block.

@@ -12,7 +12,7 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
-from contirt.arrays import Array, Matrix, add_at, spans
+from contirt.arrays import Array, Matrix, add_at, apply, spans
 from contirt.diagnostics.expected_information import LinearGroup, Moves, joined
 from contirt.diagnostics.pairs import SHORT, Pairs, adjusts, pair_tests
 from contirt.diagnostics.releases import omitted_paths
@@ -106,8 +106,7 @@ def _is_exact(solution: Solution, candidates: _Candidates) -> bool:
     responses, table = solution.responses, solution.table
     most = _MOST_COMPLETE if responses.is_complete else _MOST_INCOMPLETE
     is_small = candidates.pairs.items <= most and len(candidates) * (table.free.cells >= 0).sum() <= _MOST_CROSSED
-    is_normal = responses.is_linear and not table.is_mixture
-    return bool(responses.moments) or (is_normal and is_small and table.size <= MOST_REGRESSORS)
+    return bool(responses.moments) or (solution.is_normal and is_small and table.size <= MOST_REGRESSORS)
 
 
 def _require_room(solution: Solution, candidates: _Candidates, exact: bool, robust: bool) -> None:
@@ -200,17 +199,20 @@ def _tests(solution: Solution, candidates: _Candidates, by_block: bool) -> Score
 
     def scorer(slopes: list[Slopes], _: Array | None) -> Iterator[tuple[Array | slice, int, Matrix]]:
         for each in slopes:
-            grid, start = each.batch.grid, each.block * count
-            values = each.by_mean / grid.per_item(each.sd)
+            grid, start = each.batch.item_grid, each.block * count
+            values = each.by_mean / each.batch.grid.per_item(each.sd)
             for predictor in candidates.predictors:
                 t = each.theta[:, predictor] if predictor < factors else each.batch.design[predictor - factors]
                 yield slice(None), start, grid.matrix(each.mean(values * grid.per_person(t)))
                 start += pairs.items
             if factors > 1:
-                weighted, (first, second) = each.component.weighted, candidates.factor_pairs
-                pull = weighted[:, : each.component.factors] @ each.theta
-                pull += weighted[:, each.component.factors :] @ each.batch.design
-                products = pull[:, first] * pull[:, second] - each.component.precision[first, second, None]
+                component, (first, second) = each.component, candidates.factor_pairs
+                weighted, precision = (
+                    component.per_person(m, each.batch) for m in (component.weighted, component.precision)
+                )
+                pull = apply(weighted[:, : component.factors], each.theta)
+                pull += apply(weighted[:, component.factors :], each.batch.design)
+                products = pull[:, first] * pull[:, second] - precision[first, second]
                 yield slice(None), start, np.einsum("qcn,qn->cn", products, each.weights)
 
     parts = [pair_tests(solution, pairs, by_block=by_block)] if len(pairs) else []

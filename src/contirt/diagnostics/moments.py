@@ -43,6 +43,8 @@ def residual_correlations(solution: Solution) -> list[pd.DataFrame]:
     try:
         if solution.table.is_mixture:
             raise NoSaturatedModel("classes are not observed (see local_dependence())")
+        if solution.table.layout.moderators:
+            raise NoSaturatedModel("they vary with the moderators (see local_dependence())")
         for grid in () if responses.moments else responses.group_grids:
             require_pairs(grid)
         groups = saturated_models(responses) if responses.is_linear else underlying_moments(responses)

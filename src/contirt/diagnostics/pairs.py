@@ -66,6 +66,11 @@ class Pairs:
         if isinstance(grid, SparseGrid):
             yield from self._sparse_scores(grid, values, weights)
             return
+        if len(self) < self.items * (self.items - 1) // 2:  # those of sparse data, laid out densely
+            for span in spans(grid.shape[1], _PAIR_VALUES / max(len(self) * len(values), 1)):
+                part = values[..., span]
+                yield span, np.einsum("qpn,qpn,qn->pn", part[:, self.first], part[:, self.second], weights[:, span])
+            return
         for span in spans(grid.shape[1], max(_PAIR_VALUES / 4 / max(len(self), 1), min(32, 2**23 / max(len(self), 1)))):
             part, result, start = values[..., span], np.empty((len(self), span.stop - span.start)), 0
             for item in range(self.items - 1):
@@ -112,11 +117,11 @@ def pair_tests(
 
     def parts(slopes: list[Slopes], persons: Array | None) -> Iterator[tuple[int, Array, Array]]:
         """Each block, and at its points the responses' slopes and the persons' weights."""
-        weights, grid = slopes[0].batch.weights, slopes[0].batch.grid
+        weights, grid = slopes[0].batch.weights, slopes[0].batch.item_grid
         if persons is not None and watch is not None:
             watch(slopes, persons)
         for members in [[each] for each in slopes] if by_block else [slopes]:
-            block, unit = (members[0].block, grid.per_item(members[0].sd)) if by_block else (0, 1.0)
+            block, unit = (members[0].block, members[0].batch.grid.per_item(members[0].sd)) if by_block else (0, 1.0)
             if persons is not None and needs_expected:
                 # With precision P, a normal score has the variance P_jj P_kk + P_jk².
                 root = grid.per_person(np.sqrt(weights))
@@ -131,7 +136,7 @@ def pair_tests(
 
     def scorer(slopes: list[Slopes], persons: Array | None) -> Iterator[tuple[Array | slice, int, Matrix]]:
         for block, values, weights in parts(slopes, persons):
-            for chosen, scores in pairs.scores(slopes[0].batch.grid, values, weights):
+            for chosen, scores in pairs.scores(slopes[0].batch.item_grid, values, weights):
                 yield chosen, block * len(pairs), scores
 
     adjust, is_dense = adjusts(solution, pairs, blocks), isinstance(responses.grid, DenseGrid)

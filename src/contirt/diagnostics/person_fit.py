@@ -12,8 +12,8 @@ from contirt.arrays import Array, apply, dot, invert
 from contirt.data.responses import Responses
 from contirt.diagnostics.predictive import given_at
 from contirt.families import Atom
-from contirt.likelihood.component import Component
 from contirt.likelihood.gaussian import NormalPosterior, normal_errors
+from contirt.likelihood.moderated import bound
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.scores import Scored, scored_batches
 
@@ -35,17 +35,18 @@ def person_fit(model: ScoringModel, responses: Responses) -> pd.DataFrame:
 def _freedom(scored: Scored, flat: NormalPosterior) -> Array:
     """The number of responses, less the number of dimensions of θ that they measure."""
     factors = len(scored.model.factors)
-    unmeasured = np.einsum("kl,lkn->n", flat.prior[: flat.component.factors, :factors].T, flat.cov[:, :factors])
+    unmeasured = np.einsum("lkn,lkn->n", flat.prior[: flat.component.factors, :factors], flat.cov[:, :factors])
     return scored.coded.person_counts - np.round(factors - unmeasured)
 
 
 def _exact(scored: Scored, place: int) -> tuple[Array, Array]:
     """The sum of squared residuals about the θ that fits best, which is χ²."""
-    component, grid = Component(scored.parameters[scored.blocks[place]], flat_prior=True), scored.batch.grid
-    flat = NormalPosterior(component, scored.batch)
-    statistic = grid.by_person(normal_errors(component, scored.batch, flat.mean) ** 2 / grid.per_item(component.psi))
+    flat = NormalPosterior(*bound(scored.parameters[scored.blocks[place]], scored.batch, flat_prior=True))
+    component, batch, grid = flat.component, flat.batch, flat.batch.grid
+    statistic = grid.by_person(normal_errors(component, batch, flat.mean) ** 2 / grid.per_item(component.psi))
     extra = slice(len(scored.model.factors), None)  # the factors that stand for correlated residuals
-    statistic += (flat.mean[extra] * (component.precision[extra, extra] @ flat.mean[extra])).sum(0)
+    precision = component.per_person(component.precision, batch)[extra, extra]
+    statistic += np.einsum("kn,kln,ln->n", flat.mean[extra], precision, flat.mean[extra])
     return statistic, _freedom(scored, flat)
 
 
@@ -54,22 +55,23 @@ def _matched(scored: Scored, place: int) -> tuple[Array, Array]:
 
     The part that is linear in the score for θ is taken out first, which allows for θ having been estimated.
     """
-    found, grid = scored.found.posteriors[place], scored.coded
-    component, given, seen = found.component, given_at(found), ~np.isnan(grid.values)
+    found, coded = scored.found.posteriors[place], scored.coded
+    component, given, seen, grid = found.component, given_at(found), ~np.isnan(coded.values), found.batch.grid
     loadings, moments = component.loadings, _Moments(scored.family.atoms(given))
 
     def by_person(items: Array, values: Array) -> Array:
-        total = items.reshape(-1, grid.shape[0]) @ grid.matrix(np.where(seen, values, 0.0))
+        total = items.reshape(-1, loadings.shape[1]) @ grid.matrix(np.where(seen, values, 0.0))
         return total.reshape(*items.shape[:-1], -1)
 
-    products, ones = loadings[:, None] * loadings, np.ones(grid.shape[0])
+    products, ones = loadings[:, None] * loadings, np.ones(loadings.shape[1])
     information, covariance = moments.ss, moments.ds
-    prior = (component.to_disturbance.T @ component.weighted)[: component.factors, : component.factors, None]
+    prior = component.per_person(component.to_disturbance.mT @ component.weighted, found.batch)
+    prior = prior[: component.factors, : component.factors]
     ridge = prior * np.where(np.arange(component.factors) < len(scored.model.factors), 1e-6, 1.0)[:, None, None]
     inverse = invert(by_person(products, information) + ridge)[0]
     slope = grid.product(loadings, apply(inverse, by_person(loadings, covariance)))
     with np.errstate(invalid="ignore"):
-        observed = scored.family.observed(given, grid.values)
+        observed = scored.family.observed(given, coded.values)
     excess, variance, third = (by_person(ones, values) for values in moments.cumulants(slope, *observed))
     # Fitting θ also takes a degree of freedom from the normal logits for each dimension that they settle.
     normal = by_person(products, moments.bend).reshape(component.factors**2, -1)
@@ -77,7 +79,7 @@ def _matched(scored: Scored, place: int) -> tuple[Array, Array]:
     lost = np.minimum(lost, variance / 4)
     excess, variance, third = excess + lost, variance - 2 * lost, third - 8 * lost
     own = slice(len(scored.model.factors))
-    testable = (grid.person_counts > _rank(by_person(products[own, own], np.ones(seen.shape)))) & (variance > 1e-6)
+    testable = (coded.person_counts > _rank(by_person(products[own, own], np.ones(seen.shape)))) & (variance > 1e-6)
     variance = np.where(testable, variance, 1.0)
     df = 8 / np.maximum(third / variance**1.5, 0.05) ** 2
     return np.maximum(df + excess * np.sqrt(2 * df / variance), 0), df * testable

@@ -25,7 +25,7 @@ def given_at(posterior: ThetaPosterior) -> Given:
     eta = grid.product(component.coefs, t)
     common = eta - grid.product(component.coefs[shared], t[shared]) if component.given.correlated else eta
     shape = grid.per_item(component.shape)
-    return Given(grid.per_item(np.arange(grid.shape[0])), eta, common, shape[0], shape[1:])
+    return Given(posterior.batch.item_grid.per_item(np.arange(grid.shape[0])), eta, common, shape[0], shape[1:])
 
 
 def leave_one_out(scored: Scored, rng: np.random.Generator | None) -> Array:

@@ -34,7 +34,7 @@ def score_test(solution: Solution) -> pd.DataFrame:
     _require_room(int((table.rows.free != FIXED).sum()), "score_test()", "ct.dif or ct.compare")
     wider = Widened.of(table)
     first = np.unique(wider.rows.free, return_index=True)[1][wider.rows.free]
-    tied = np.flatnonzero(first != np.arange(wider.size))
+    tied = np.flatnonzero(first != np.arange(len(first)))
     names = pd.DataFrame(
         {"lhs": _texts(table, wider.rows[first[tied]]), "op": "==", "rhs": _texts(table, wider.rows[tied])}
     )
@@ -61,7 +61,7 @@ def omitted_paths(solution: Solution) -> pd.DataFrame:
     added = Rows.of_blocks([_omitted(table, block) for block in range(len(table.blocks))])
     _require_room(len(added) + int((table.rows.free != FIXED).sum()), "modindices()", "local_dependence()")
     wider = Widened.of(table, added)
-    mi, robust, epc = _tests(solution, wider, np.eye(wider.size)[:, wider.size - len(added) :])
+    mi, robust, epc = _tests(solution, wider, np.eye(wider.size)[:, len(wider.rows) - len(added) : len(wider.rows)])
     names = np.array([*(each.name for each in table.variables.numbered), None], dtype=object)
     columns = {"lhs": names[added.lhs], "op": added.op.astype(object), "rhs": names[added.rhs]}
     columns["block"] = pd.Index(table.blocks, tupleize_cols=False)[added.block]
@@ -76,6 +76,7 @@ def _with_carriers(solution: Solution) -> ParameterTable:
     if (
         not (syntax and is_structure and table.answered.all())
         or table.layout.extras
+        or table.layout.moderators
         or len(table.items) > MOST_CORRELATED
     ):
         return table
@@ -157,7 +158,7 @@ def _expected_information(solution: Solution, wider: Widened, objective: Objecti
     responses = solution.responses
     result, rows, count = np.zeros((wider.size,) * 2), wider.rows, wider.layout.items
     is_small = responses.is_complete or count + 2 * wider.layout.factors <= _MOST_VECTORS
-    if not responses.is_linear or solution.table.is_mixture or not is_small:
+    if not solution.is_normal or not is_small:
         for twin in simulated_twin(solution, max(_SIMULATED, 10 * solution.table.size)):
             for _, weights, scores in _person_scores(objective, x, Batches(twin, solution.problem.batches.reduction)):
                 result += gram(scores * np.sqrt(weights))

@@ -11,6 +11,8 @@ from contirt.arrays import Array, diagonal
 from contirt.inference.solution import Solution
 from contirt.likelihood.component import Component
 from contirt.likelihood.gaussian import NormalPosterior
+from contirt.model.blocks import block_index, under_blocks
+from contirt.model.parameters import Parameters
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.scores import scored_batches
 
@@ -18,18 +20,19 @@ from contirt.scoring.scores import scored_batches
 def reliability(solution: Solution) -> pd.Series | pd.DataFrame:
     """The result of `reliability()`: within each block, for the items that its persons answered."""
     model = (stated := ScoringModel.of(solution)).for_scores
-    sums = np.zeros((4, len(model.blocks), len(model.factors)))
+    sums = np.zeros((6, len(model.blocks), len(model.factors)))
     for block, part in _sums(solution, model):
         sums[:, block] += part
-    mean, square, error = sums[1:] / sums[0]
+    mean, square, error, expected, second = sums[1:] / sums[0]
     spread = square - mean**2
-    values = {"marginal": 1 - error / diagonal(model.marginal.disturbance), "empirical": spread / (spread + error)}
+    values = {"marginal": 1 - error / (second - expected**2), "empirical": spread / (spread + error)}
     values |= _of_indicators(solution, stated)
     if error.size == 1:
         return pd.Series({name: value.item() for name, value in values.items()}, name="reliability")
-    levels = [pd.Index(model.blocks, name="block", tupleize_cols=False), pd.Index(model.factors, name="factor")]
-    several = [level for level in levels if len(level) > 1]
-    index = pd.MultiIndex.from_product(several) if len(several) > 1 else several[0]
+    index = block_index(model.blocks)
+    if len(model.factors) > 1:
+        factors = pd.Index(model.factors * len(model.blocks), name="factor")
+        index = under_blocks(model.blocks, np.arange(len(model.blocks)).repeat(len(model.factors)), factors)
     return pd.DataFrame({name: value.ravel() for name, value in values.items()}, index)
 
 
@@ -53,19 +56,40 @@ def _of_indicators(solution: Solution, model: ScoringModel) -> dict[str, Array]:
 
 
 def _sums(solution: Solution, model: ScoringModel) -> Iterator[tuple[int, Array]]:
-    """A block, and for each factor the weighted sums of 1, the EAP, its square and its posterior variance."""
+    """A block, and for each factor the weighted sums of 1, the EAP, its square and its posterior variance.
+
+    Then come those of θ and its square before any response.
+    """
     responses, factors = solution.responses, len(model.factors)
     if responses.moments:
         made_up = solution.problem.batches.reduced[0]  # they stand in for persons, with `design` in place of 1
         found = NormalPosterior(Component(model.marginal[0]), made_up)
         theta, weights = found.mean[:factors], made_up.weights / made_up.weights.sum()
         error = np.diag(found.cov[..., 0])[:factors]
-        yield 0, np.array([np.ones(factors), theta * made_up.design[0] @ weights, theta**2 @ weights, error])
+        yield (
+            0,
+            np.array(
+                [
+                    np.ones(factors),
+                    theta * made_up.design[0] @ weights,
+                    theta**2 @ weights,
+                    error,
+                    *_prior(model.marginal[0])[..., 0],
+                ]
+            ),
+        )
         return
     weights = responses.persons.row_weights()
     for scored in scored_batches(model, responses):
         for block, share, theta, variance in zip(scored.blocks, scored.shares, *scored.estimates("eap"), strict=True):
             yield (
                 block,
-                np.array(np.broadcast_arrays(1.0, theta, theta**2, variance)) @ (share * weights[scored.persons]),
+                np.array(np.broadcast_arrays(1.0, theta, theta**2, variance, *_prior(scored.parameters[block])))
+                @ (share * weights[scored.persons]),
             )
+
+
+def _prior(marginal: Parameters) -> Array:
+    """(2, factors, persons or 1): the mean of θ and of its square."""
+    means, variances = np.atleast_2d(marginal.means).T, np.atleast_2d(diagonal(marginal.disturbance)).T
+    return np.array([means, variances + means**2])

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array, private_stream, spans
-from contirt.data.grid import DenseGrid, Grid, SparseGrid
+from contirt.data.grid import Grid, SparseGrid
 from contirt.data.responses import Responses
 from contirt.diagnostics.predictive import leave_one_out
 from contirt.errors import ModelError, require_choice, shown
-from contirt.families import Given
-from contirt.scoring.curves import Curves
+from contirt.model.parameters import Parameters
+from contirt.scoring.curves import Curves, given_for
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.scores import Scored, scored_batches
 
@@ -36,7 +36,9 @@ def _expected_scores(scored: Scored, theta: Array, shares: Array) -> Iterator[tu
     for span in spans(scored.batch.count, _VALUES / items):
         total = np.zeros((items, span.stop - span.start))
         for member, share, within in zip(scored.blocks, shares[:, span], theta[..., span], strict=True):
-            curves = Curves(scored.family, scored.parameters[member], within.T, scored.batch.design[1:, span].T)
+            own = scored.parameters[member]
+            own = own if own.cells.ndim == 1 else Parameters(own.layout, own.cells[span])
+            curves = Curves(scored.family, own, within.T, scored.batch.design[1:, span].T)
             total += np.where(model.available[member], curves.expected(), np.nan).T * share
         yield span, total
 
@@ -50,6 +52,8 @@ def expected_at(scored: Scored, grid: Grid, theta: Array | None = None, shares: 
     shares = scored.shares if shares is None else shares
     if not isinstance(grid, SparseGrid):
         return np.hstack([part for _, part in _expected_scores(scored, theta, shares)])
+    if scored.batch.moderators is not None:
+        return expected_at(scored, scored.coded, theta, shares)[grid.item, grid.person]
     # Curves take a column for each item, so each item's responses are packed to the top of its column.
     order, items = np.argsort(grid.item, kind="stable"), grid.shape[0]
     row, total = np.empty(len(order), dtype=int), np.zeros(len(order))
@@ -93,10 +97,7 @@ def fitted_and_standardized(scored: Scored) -> tuple[Array, Array]:
     grid = scored.coded
     fitted, standardized = np.zeros((2, *grid.values.shape))
     for member, share, t in zip(scored.blocks, grid.per_person(scored.shares), _predictors(scored), strict=True):
-        parameters = scored.parameters[member]
-        eta, item = grid.product(parameters.coefs, t), grid.per_item(np.arange(grid.shape[0]))
-        given = Given(item, eta, eta, grid.per_item(parameters.psi), grid.per_item(parameters.extras))
-        mean, residual = scored.family.residual(given, grid.values)
+        mean, residual = scored.family.residual(given_for(scored.parameters[member], grid, t), grid.values)
         fitted += share * mean
         standardized += share * residual
     return fitted, standardized
@@ -115,11 +116,14 @@ def residual_grid(model: ScoringModel, responses: Responses, kind: str, *, draw:
     require_choice("kind", kind, KINDS)
     grid, rng = responses.grid, private_stream("residuals") if draw else None
     values = np.full(grid.values.shape, np.nan)
-    slots = None if isinstance(grid, DenseGrid) else grid.with_values(np.arange(len(values)))
+    slots = grid.with_values(np.arange(len(values))) if isinstance(grid, SparseGrid) else None
     for scored in scored_batches(model, responses, covariates=True):
-        values[..., scored.persons if slots is None else slots.take(scored.persons).values] = _residuals(
-            scored, kind, rng
-        )
+        found = _residuals(scored, kind, rng)
+        if slots is None:
+            values[..., scored.persons] = found
+        else:
+            own = slots.take(scored.persons)
+            values[own.values] = found if found.ndim == 1 else found[own.item, own.person]
     return grid.with_values(values)
 
 

@@ -66,7 +66,8 @@ class Slopes:
         for kind, (terms, (*_, excess)) in enumerate(zip(batch.terms, self._of_terms, strict=True)):
             if excess is not None:
                 cov = self.posterior.cov[: len(directions)]
-                with_eta = predictor_cov(batch, directions, cov, self.component.loadings_of(terms))
+                along = directions.repeat(len(self.sd) // directions.shape[1], 1)  # each person may have their own
+                with_eta = predictor_cov(batch, along, cov, self.component.loadings_of(terms))
                 result += (
                     batch.spread(kind, excess)
                     * with_eta**2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from contirt.arrays import Array
@@ -61,12 +62,13 @@ def check_model(responses: Responses, spec: Spec, table: ParameterTable) -> None
             check_duplicates(responses)
             _check_links(responses, table)
         _check_covariates(responses, table)
+        _check_moderators(responses, table)
     known = len(table.blocks) * (layout.items * (layout.items + 3) // 2 + layout.items * layout.covariates)
     known -= len(table.blocks) * int((~table.family.has_variance).sum())  # their variances follow from their means
-    if table.npar > known and not layout.class_terms and not layout.extras:
+    if table.npar - table.is_trend.sum() > known and not layout.class_terms and not layout.extras:
         raise ModelError(
-            f"The model is not identified: it has {table.npar} free parameters, and {listed(coding.items)} give only "
-            f"{known} means and covariances. "
+            f"The model is not identified: it has {table.npar - table.is_trend.sum()} free parameters, and "
+            f"{listed(coding.items)} give only {known} means and covariances. "
             + (
                 "Fix or remove some."
                 if spec.preset.is_lavaan
@@ -86,7 +88,7 @@ def _check_items(responses: Responses, spec: Spec, table: ParameterTable) -> Non
     # The bank makes up for few responses. But where there are many, a constant item is still a mistake.
     many = np.where(table.family.has_variance, _MANY_SCORES, _MANY_PASSES)
     is_held = pooled & (responses.item_counts.sum(0) < many) | (spec.pool and spec.resample is not None)
-    check_items(responses, estimated & ~is_held, own.by_item.max(1) & ~pooled)
+    check_items(responses, estimated & ~is_held, (own.by_item.max(1) & ~pooled)[:: table.layout.classes])
 
 
 def _check_links(responses: Responses, table: ParameterTable) -> None:
@@ -126,18 +128,45 @@ def _check_covariates(responses: Responses, table: ParameterTable) -> None:
     persons = responses.persons
     for names, design in ((table.covariates, persons.covariates), (table.class_covariates, persons.class_covariates)):
         for group, members in enumerate(responses.members if names else ()):
-            values = design[:, members] - design[:, members].mean(1, keepdims=True)
-            left = abs(np.diag(np.linalg.qr(values.T, mode="r")))
-            lost = np.flatnonzero(left <= 1e-9 * np.linalg.norm(design[: len(left), members], axis=1))
-            if len(lost) or len(left) < len(names):
-                where = f" in group {shown(persons.roles.groups[group])}" if persons.roles.groups else ""
+            if (lost := _first_redundant(design[:, members])) is not None:
                 raise DataError(
-                    f"Covariate {shown(names[lost[0] if len(lost) else -1])} is constant{where}, or follows from the "
+                    f"Covariate {shown(names[lost])} is constant{_in_group(responses, group)}, or follows from the "
                     "covariates before it. Leave it out."
                 )
             # Beyond this, rounding cannot tell a slope from the intercepts.
-            if (far := abs(design[:, members].mean(1)) > 1e4 * values.std(1)).any():
+            if (far := abs(design[:, members].mean(1)) > 1e4 * design[:, members].std(1)).any():
                 raise DataError(
                     f"Covariate {shown(names[far.argmax()])} lies over 10,000 standard deviations from zero, which is "
                     "too far to estimate its effect. Subtract a number near its mean."
                 )
+
+
+def _check_moderators(responses: Responses, table: ParameterTable) -> None:
+    persons, names = responses.persons, table.variables.moderators
+    for group, members in enumerate(responses.members if names else ()):
+        design, where = persons.moderators[:, members], _in_group(responses, group)
+        if (lost := _first_redundant(np.vstack([persons.covariates[:, members], design]))) is not None:
+            raise DataError(
+                f"Moderator {shown(names[lost - len(table.covariates)])} is constant{where}, or follows from the "
+                "covariates and the moderators before it. Leave it out."
+            )
+        for name, column in persons.roles.moderators.table(design).items():
+            labels, counts = (counted := pd.Series(column).value_counts()).index, counted.to_numpy()
+            if counts[-1] < FEWEST_PERSONS and (column.dtype == object or len(counts) == 2):
+                label = labels[-1] if column.dtype == object else float(f"{labels[-1]:.10g}")
+                raise DataError(
+                    f"Moderator {shown(name)} is {shown(label)} for {counts[-1]} persons{where}, and at least "
+                    f"{FEWEST_PERSONS} are needed. Merge that level with another, or drop its rows."
+                )
+
+
+def _first_redundant(design: Array) -> int | None:
+    """The first row that is constant, or follows from those before it."""
+    left = abs(np.diag(np.linalg.qr((design - design.mean(1, keepdims=True)).T, mode="r")))
+    lost = np.flatnonzero(left <= 1e-9 * np.linalg.norm(design[: len(left)], axis=1))
+    return int(lost[0]) if len(lost) else len(design) - 1 if len(left) < len(design) else None
+
+
+def _in_group(responses: Responses, group: int) -> str:
+    groups = responses.persons.roles.groups
+    return f" in group {shown(groups[group])}" if groups else ""

@@ -28,6 +28,7 @@ from contirt.estimation.verdict import (
 from contirt.inference.solution import Solution
 from contirt.likelihood.integration import Integration
 from contirt.likelihood.problem import Problem
+from contirt.model.moderation import nesting_trends
 from contirt.model.parameters import Parameters
 from contirt.model.scale import project
 from contirt.model.spec import TOLERANCE, Spec
@@ -44,6 +45,8 @@ def estimate(responses: Responses, spec: Spec, *, near: Solution | None = None, 
     it is of the same `responses`, they are not read again. With it, a mixture has no other start.
     """
     check_sizes(responses)
+    if near is not None and near.table.layout.moderators and spec.equal != near.spec.equal:
+        spec = replace(spec, trends=nesting_trends(near.parameters, set(spec.equal) < set(near.spec.equal)))
     table = build_table(responses, spec)
     check_model(responses, spec, table)
     if near is not None and (near.table.layout, near.table.blocks) != (table.layout, table.blocks):
@@ -158,7 +161,7 @@ def _from_solution(problem: Problem, spec: Spec, near: Solution, parameters: Par
     floors = np.where(
         near.table.free.cells < 0, 1e-4 * abs(np.nan_to_num(near.parameters.cells)), np.maximum(floors, 0)
     )
-    floor = np.where(table.is_variance, table.average(Parameters(table.layout, floors)), -np.inf)
+    floor = np.where(table.is_variance, table.average(Parameters(table.layout, floors)), table.least)
     is_alike = near.converged and not near.held.any() and np.array_equal(table.free.cells, near.table.free.cells)
     metric = near.inverse_information if is_alike and parameters is near.parameters else None
     metric = metric if metric is not None and np.isfinite(metric).all() else None

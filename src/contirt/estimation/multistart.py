@@ -14,11 +14,11 @@ from contirt.estimation.maximum import maximise
 from contirt.estimation.optimiser import Optimum, climb
 from contirt.estimation.verdict import DOUBTFUL, least_information
 from contirt.inference.solution import Solution, Start
-from contirt.likelihood.component import Component
 from contirt.likelihood.gaussian import NormalPosterior
+from contirt.likelihood.moderated import bound
 from contirt.likelihood.objective import Objective
 from contirt.likelihood.problem import Problem
-from contirt.model.parameters import Parameters
+from contirt.model.cells import CellMap
 from contirt.model.scale import oriented, project
 from contirt.model.spec import Spec
 from contirt.model.table import ParameterTable
@@ -36,17 +36,17 @@ def search(problem: Problem, spec: Spec, single: Solution, n_jobs: int | None) -
     rng = np.random.default_rng(spec.seed)
     floors = table.layout.filled(-np.inf, len(table.blocks))
     shared_cells = slice(table.layout.slices["logits"].start)
-    floors.cells[:, shared_cells] = np.append(single.floor, -np.inf)[single.table.free.cells]
-    diagonal(floors.disturbance)[:] = 1e-4 * diagonal(single.parameters.disturbance)
+    floors.cells[:, shared_cells] = np.append(single.floor, -np.inf)[single.table.free.cells[table.group_of]]
+    diagonal(floors.disturbance)[:] = 1e-4 * diagonal(single.parameters.disturbance)[table.group_of]
     floors.cells[table.free.cells < 0] = 0.0
-    origin, floor = copies(table, single), table.average(floors)
+    origin, floor = copies(table, single), np.maximum(table.average(floors), table.least)
 
     scout, scout_single = problem, single.problem
     if responses.nobs > 2 * _SEARCH_PERSONS and responses.item_counts.min() > responses.nobs / 5:
         sample = responses.take(rng.choice(np.flatnonzero(responses.persons.counted), _SEARCH_PERSONS, replace=False))
         scout, scout_single = (Problem.of(sample, each, spec.quadrature_points) for each in (table, single.table))
     kinds = list(islice(cycle(_KINDS), spec.starts))
-    splits = _splits(scout_single, single.x, kinds, len(table.blocks), rng)
+    splits = _splits(scout_single, single.x, kinds, table.layout.classes, rng)
     runs = run_tasks(
         _short_run,
         ((scout.objective, origin, floor, split) for split in splits),
@@ -88,7 +88,7 @@ def search(problem: Problem, spec: Spec, single: Solution, n_jobs: int | None) -
             if statuses[other] != "collapsed":
                 statuses[other] = "best"
         points[start], llfs[[status == "best" for status in statuses]] = best.x, best.llf
-        shares = [float(replace(template, x=x).proportions().min()) for x in points]
+        shares = [float(replace(template, x=x).class_sizes().min()) for x in points]
         best = replace(best, converged=best.converged and (least_information(best) > DOUBTFUL / 1000))
         return replace(best, starts=tuple(map(Start, kinds, llfs.tolist(), statuses, shares)))
     raise ModelError(
@@ -100,7 +100,7 @@ def search(problem: Problem, spec: Spec, single: Solution, n_jobs: int | None) -
 def copies(table: ParameterTable, single: Solution) -> Array:
     """The free parameters at which every class is the one of `single`."""
     parameters = table.layout.filled(0.0, len(table.blocks))
-    parameters.cells[:, : table.layout.slices["logits"].start] = single.parameters.cells
+    parameters.cells[:, : table.layout.slices["logits"].start] = single.parameters.cells[table.group_of]
     return table.average(parameters)
 
 
@@ -112,9 +112,9 @@ def _splits(single: Problem, x: Array, kinds: list[str], count: int, rng: np.ran
         pulls[positions[:, None], persons] = dense(scores)
     pulls /= np.sqrt((pulls**2).mean(1, keepdims=True)) + 1e-12
     np.clip(pulls, -3, 3, out=pulls)
-    level, component = np.zeros(rows), Component(table.expand(x)[0])
+    level, parameters = np.zeros(rows), table.expand(x)
     for batch in single.batches.of_persons():
-        level[batch.persons] = NormalPosterior(component, batch).mean[0]
+        level[batch.persons] = NormalPosterior(*bound(parameters[batch.group], batch)).mean[0]
     residuals, counted = pulls[free.intercepts], single.responses.persons.counted
 
     for place, kind in enumerate(kinds):
@@ -141,7 +141,7 @@ def _splits(single: Problem, x: Array, kinds: list[str], count: int, rng: np.ran
 
 
 def _short_run(objective: Objective, origin: Array, floor: Array, split: Array) -> tuple[Array, float]:
-    count = len(objective.cells.free.cells)
+    count = objective.cells.layout.classes
     membership = 0.9 * np.eye(count)[:, split] + 0.1 / count  # softened, so that no class begins empty
     x = climb(replace(objective, membership=membership), origin, floor, steps=2, tolerance=1e-6).x
     end = climb(objective, x, floor, steps=_SHORT_STEPS + 5 * (count - 2), tolerance=1e-7)
@@ -159,22 +159,28 @@ def is_collapsed(solution: Solution) -> bool:
     A variance that all classes share may reach zero: that is a Heywood case, as it would be without classes.
     """
     table = solution.table
-    own = table.free.cells[table.own.cells]
+    first = slice(table.layout.classes)  # the other groups have the same items
+    own = CellMap(table.free[first], table.values[first]).own.cells
     with np.errstate(all="ignore"):
-        smallest = solution.proportions().min() * solution.responses.nobs
-    return bool((solution.x < 3 * solution.floor)[own].any() or not smallest >= max(table.own.cells.sum(1).max(), 5))
+        smallest = solution.class_sizes().min() * solution.responses.nobs
+    vanished = (solution.x < 3 * solution.floor)[table.free.cells[first][own]].any()
+    vanished |= (
+        own[:, table.layout.slices["psi"]] & (solution.lowest_psi < 3 * solution.floor[table.free.psi])[first]
+    ).any()
+    return bool(vanished or not smallest >= max(own.sum(1).max(), 5))
 
 
 def by_falling_size(solution: Solution) -> Array:
     """`solution.x` with the classes in order of size, and the first as the reference."""
-    return reordered(solution, np.argsort(-solution.proportions(), kind="stable"))
+    return reordered(solution, np.argsort(-solution.class_sizes(), kind="stable"))
 
 
 def reordered(solution: Solution, order: Array) -> Array:
     """`solution.x` with its classes in this order."""
     table = solution.table
-    parameters = Parameters(table.layout, solution.parameters.cells[order])
-    parameters.logits[:] -= parameters.logits[0].copy()
+    first = table.group_of * len(order)
+    parameters = solution.parameters[first + np.resize(order, len(first))]
+    parameters.logits[:] -= parameters.logits[first]
     return oriented(table, project(table, parameters))
 
 
@@ -183,6 +189,6 @@ def _finish(template: Solution, x: Array) -> Solution:
     for _ in range(2):  # the last steps can change the order of two classes of nearly one size
         found: Optimum = maximise(template.problem, by_falling_size(solution), template.floor)
         solution = replace(template, **vars(found))
-        if (np.diff(solution.proportions()) <= 0).all():
+        if (np.diff(solution.class_sizes()) <= 0).all():
             break
     return solution

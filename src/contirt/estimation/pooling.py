@@ -80,11 +80,8 @@ def _belonging(responses: Responses, items: Array, loadings: Array) -> Array:
 def with_priors(problem: Problem, spec: Spec, x: Array, like: tuple[Prior, ...] = ()) -> Problem:
     """With a prior for each bank: a wide one, or that of the same bank in `like`."""
     table, responses = problem.table, problem.responses
-    at, groups = table.expand(x), len(responses.members)
-    mean, cov = (
-        np.resize(each, (len(table.blocks), *each.shape[1:]))
-        for each in CovariateSample(responses, groups, None).moments()
-    )
+    at = table.expand(x)
+    mean, cov = CovariateSample(responses, table.group_of, [np.ones(1)] * len(table.blocks)).moments()
     centre = np.hstack([at.marginal(mean, cov).means, np.ones((len(mean), 1)), mean])
     centre[:] = centre.mean(0) if table.one_scale else centre
     known = {(each.bank.factor, int(table.family.has_variance[each.bank.items[0]])): each for each in like}

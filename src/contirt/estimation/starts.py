@@ -69,7 +69,7 @@ def variance_floor(table: ParameterTable, moments: ItemMoments, start: Array) ->
     floors.psi[:] = 1e-4 * moments.variances
     diagonal(floors.disturbance)[:] = 1e-4 * diagonal(table.expand(start).disturbance).max(0)
     floors.cells[table.free.cells < 0] = 0.0
-    return table.average(floors)
+    return np.maximum(table.average(floors), table.least)
 
 
 def start_values(problem: Problem, moments: ItemMoments, standard: Array, least_unique: float = 0.02) -> Array:

@@ -127,6 +127,17 @@ def cautions(solution: Solution) -> list[ContirtWarning]:
                 found.append(
                     HeywoodWarning(text.format(listed((names[k] for k in np.flatnonzero(flags.any(0))), 30) + where))
                 )
+    floors = np.append(np.where(solution.at_floor, 0, solution.floor), 0)[table.free.psi]
+    sunk = [table.items[item] for item in np.flatnonzero((solution.lowest_psi < floors).any(0))]
+    flat = np.append(solution.at_floor, False)[diagonal(table.free.trends.disturbance)].any((0, 1))
+    if vanished := sunk + [table.structural[factor] for factor in np.flatnonzero(flat)]:
+        found.append(
+            HeywoodWarning(
+                f"For some values of the moderators, the residual variance of {listed(vanished, 30)} reached zero "
+                "(a Heywood case), so the slope of its log is in effect infinite. Share it with equal=, collect more "
+                "responses, or drop the item."
+            )
+        )
     if (explained := unexplained_shares(solution) < VANISHED).any():
         found.append(
             HeywoodWarning(

@@ -125,8 +125,6 @@ def _as_the_text_has_it(
 def constrained(read: Reading, equal: Any, free: Any, fixed: Any, direct: Any, pool: Any = False) -> Spec:
     """The specification with these options, checked against the data."""
     responses, spec, roles = read.responses, read.spec, read.responses.persons.roles
-    if spec.classes and roles.group is not None:
-        raise ModelError("group= cannot be combined with latent classes. Give the column in class_covariates= instead.")
     if roles.class_covariates.columns and not spec.classes:
         raise ModelError("class_covariates= belongs to a mixture. Use ct.mixture, or give them as covariates=.")
     if spec.classes and spec.classes > 1:
@@ -135,9 +133,11 @@ def constrained(read: Reading, equal: Any, free: Any, fixed: Any, direct: Any, p
     if isinstance(fixed, Fit):
         raise ModelError("fixed= takes anchor items, not a fit. Give fit.calibration.")
     fixed = read_fixed(fixed.model if isinstance(fixed, Calibration) else fixed, responses.coding, spec.syntax)
-    if roles.group is None and not spec.classes and (as_names(equal) or (free and not fixed)):
+    is_compared = roles.group is not None or bool(roles.moderators.columns)
+    if not is_compared and not spec.classes and (as_names(equal) or (free and not fixed)):
         raise ModelError(
-            "equal= and free= say what groups share, and there are none. Give group= too, or leave them out."
+            "equal= and free= say what groups share, and there are none. Give group= or moderators= too, or leave "
+            "them out."
         )
     direct = read_per_item("direct", direct, '{"item": ["covariate"]}')
     if any(direct.values()) and not roles.covariates.columns:
@@ -145,7 +145,7 @@ def constrained(read: Reading, equal: Any, free: Any, fixed: Any, direct: Any, p
     if spec.syntax is not None:
         spec.syntax.require_freeable(free)
     if equal is None:
-        equal = () if roles.group is None else spec.preset.among(("alpha", "b"))
+        equal = spec.preset.among(("alpha", "b")) if is_compared and not spec.classes else ()
     if isinstance(pool, str) and pool == "auto":
         pool = None
     elif not isinstance(pool, bool | np.bool_):

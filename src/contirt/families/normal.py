@@ -74,19 +74,21 @@ class Normal(Family):
 
 def _mean_share(mean: Array, sd: Array) -> Array:
     """E logistic(z) for z ~ Normal(mean, sd²), by the trapezoid rule, which converges geometrically here."""
+    sd = np.broadcast_to(sd, mean.shape)
     wide = sd > _WIDE
     narrow = np.where(wide, 1.0, sd)
-    step = 0.7 / max(narrow.max(), 1.0)  # small beside the logistic's width
+    step = 0.7 / max(narrow.max(initial=0), 1.0)  # small beside the logistic's width
     nodes = step * np.arange(-np.ceil(6.5 / step), np.ceil(6.5 / step) + 1)
     weights = np.exp(-0.5 * nodes**2) / np.exp(-0.5 * nodes**2).sum()
     share = np.zeros(mean.shape)
     for span in spans(len(mean), 2**15 / mean.shape[1]):
         odds, total = np.exp(np.minimum(-mean[span], 500)), share[span]
+        own = narrow[span] if sd.strides[0] else narrow[0]
         for node, weight in zip(nodes, weights, strict=True):
-            total += weight / (1 + odds * np.exp(node * narrow))
+            total += weight / (1 + odds * np.exp(node * own))
     if wide.any():  # the same integral as the chance that z exceeds a logistic variable
         nodes = 0.7 * np.arange(-36.0, 37.0)
         weights = 0.7 * expit(nodes) * expit(-nodes)
-        centre = mean[:, wide]
-        share[:, wide] = sum(w * ndtr((centre - node) / sd[wide]) for node, w in zip(nodes, weights, strict=True))
+        centre = mean[wide]
+        share[wide] = sum(w * ndtr((centre - node) / sd[wide]) for node, w in zip(nodes, weights, strict=True))
     return share

@@ -9,6 +9,7 @@ import numpy as np
 
 from contirt.arrays import Array, gram
 from contirt.data.responses import Responses
+from contirt.likelihood.batch import design_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,20 +17,38 @@ class CovariateSample:
     """The persons behind each block's moments."""
 
     responses: Responses
-    blocks: int
-    shares: Array | None  # in a mixture, (classes, persons or 1): the chance of each class before any response
+    group_of: Array
+    shares: list[Array]  # for each block, its group's chances of being in it before any response
 
-    def _each(self) -> Iterator[tuple[int, Array | slice, Array, Array]]:
-        """Each block's members, their covariates, and their weights, which sum to one."""
+    @property
+    def blocks(self) -> int:
+        """Their number."""
+        return len(self.group_of)
+
+    def _with_trends(self) -> Iterator[tuple[int, Array | slice, Array, Array, Array]]:
+        """Each block's members, their covariates where the moderators are zero, their weights, and those trends."""
         persons = self.responses.persons
         if not len(persons.covariates):
             return
         row_weights = persons.row_weights()
-        for block in range(self.blocks):
-            members = self.responses.members[block if self.shares is None else 0]
-            values, weights = persons.covariates[:, members], row_weights[members]
-            weights = weights if self.shares is None else weights * self.shares[block]
-            yield block, members, values, weights / weights.sum()
+        for block, group in enumerate(self.group_of):
+            members = self.responses.members[group]
+            values, weights = persons.covariates[:, members], row_weights[members] * self.shares[block]
+            trends = np.zeros((0, len(values)))
+            if len(moderators := persons.moderators[:, members]):
+                roots = np.sqrt(weights)
+                trends = np.linalg.lstsq((design_of(moderators) * roots).T, (values * roots).T)[0][1:]
+                values = values - trends.T @ moderators
+            yield block, members, values, weights / weights.sum(), trends
+
+    def _each(self) -> Iterator[tuple[int, Array | slice, Array, Array]]:
+        return (each[:4] for each in self._with_trends())
+
+    def trends(self) -> Array:
+        """(blocks, moderators, covariates): the regression of the covariates on the moderators."""
+        persons = self.responses.persons
+        shape = self.blocks, len(persons.moderators), len(persons.covariates)
+        return np.reshape([each[4] for each in self._with_trends()], shape)
 
     def moments(self) -> tuple[Array, Array]:
         """(blocks, covariates) and (blocks, covariates, covariates)."""

@@ -14,6 +14,7 @@ from scipy import sparse
 from contirt.arrays import Array, Matrix, diagonal, spans
 from contirt.families import Family
 from contirt.inference.solution import Solution
+from contirt.model.blocks import block_index, under_blocks
 from contirt.model.parameters import Parameters
 from contirt.model.scale import standardised
 from contirt.model.spec import ITEM_PARAMETERS
@@ -68,10 +69,7 @@ class ItemQuantities:
     def index(self) -> pd.Index:
         """The items; (block, item) if there are several blocks."""
         block, item, _ = self.rows
-        if len(self.blocks) == 1:
-            return self.family.coding.index[item]
-        levels = [pd.Index(self.blocks, tupleize_cols=False), self.family.coding.index]
-        return pd.MultiIndex(levels, [block, item], names=["block", "item"])
+        return under_blocks(self.blocks, block, self.family.coding.index[item])
 
     def frame(self, values: Array, **others: Array) -> pd.DataFrame:
         """A table of (columns, rows) `values`. Each of `others` adds columns with its name as their suffix."""
@@ -157,7 +155,8 @@ class Quantities:
     def latent_values(self, parameters: Parameters, moments: tuple[Array, Array] | None = None) -> Array:
         """(..., LATENT, blocks × factors)."""
         marginal = self._marginal(parameters, moments)
-        shares = np.broadcast_to(self.solution.proportions(parameters)[..., None], marginal.means.shape)
+        shares = self.solution.proportions(parameters, within_groups=bool(self.solution.spec.classes))
+        shares = np.broadcast_to(shares[..., None], marginal.means.shape)
         return np.stack([marginal.means, diagonal(marginal.disturbance), shares], -3).reshape(
             *shares.shape[:-2], 3, prod(shares.shape[-2:])
         )
@@ -185,15 +184,12 @@ class Quantities:
             columns |= dict(zip(names, values[rows], strict=True))
             for suffix, more in others.items() if rows.stop == 2 or self.solution.spec.classes else ():
                 columns |= {f"{name}_{suffix}": row for name, row in zip(names, more[rows], strict=True)}
-        return pd.DataFrame(
-            columns, pd.Index(table.blocks, name="block", tupleize_cols=False).repeat(len(table.factors))
-        )
+        return pd.DataFrame(columns, block_index(table.blocks).repeat(len(table.factors)))
 
     def _latent_derivatives(self, function: Callable[[Parameters], Array], size: int) -> Matrix:
         """(quantities, free parameters): of `function` of the parameters, by those that are not an item's."""
         table, x = self.solution.table, self.solution.x
-        free = table.free.cells[:, table.layout.slices["paths"].start :]
-        positions = np.unique(free[free >= 0])
+        positions = table.latent_positions
         result = sparse.lil_array((table.size, size))
         for span in spans(len(positions), 2**20 / table.free.cells.size):
             moved = np.tile(x.astype(complex), (span.stop - span.start, 1))
@@ -240,7 +236,8 @@ class Quantities:
             errors[abs(jacobian) @ variances_only > 0] = np.nan
         return errors
 
-    def _estimates(self, function: Callable[..., Array], jacobian: Matrix) -> tuple[Array, Array]:
+    def estimates(self, function: Callable[..., Array], jacobian: Matrix) -> tuple[Array, Array]:
+        """The values and standard errors of a function of the parameters and of the covariates' moments."""
         values = function(self.solution.parameters)
         added = np.linalg.norm(self.covariate_errors(function, values.size), axis=1)
         errors = np.hypot(self.standard_errors(jacobian), added).reshape(values.shape)
@@ -249,9 +246,9 @@ class Quantities:
     @cached_property
     def item_estimates(self) -> tuple[Array, Array]:
         """Values and standard errors, (columns, rows)."""
-        return self._estimates(self.item_values, self.item_jacobian)
+        return self.estimates(self.item_values, self.item_jacobian)
 
     @cached_property
     def latent_estimates(self) -> tuple[Array, Array]:
         """Values and standard errors, (LATENT, blocks × factors)."""
-        return self._estimates(self.latent_values, self.latent_jacobian)
+        return self.estimates(self.latent_values, self.latent_jacobian)

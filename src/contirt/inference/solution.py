@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -15,7 +16,6 @@ from contirt.inference.covariate_moments import CovariateSample
 from contirt.inference.factorisation import Factorisation
 from contirt.inference.few_clusters import Clusters, Reference
 from contirt.inference.sandwich import cluster_scores, sandwich, score_products
-from contirt.likelihood import classes
 from contirt.likelihood.batch import design_of
 from contirt.likelihood.passes import Starts
 from contirt.likelihood.problem import Problem
@@ -79,8 +79,8 @@ class Solution:
 
     @cached_property
     def at_floor(self) -> Array:
-        """Which free parameters are variances that reached zero."""
-        return self.x <= self.floor * (1 + 1e-6)
+        """Which free parameters are variances that reached zero, or trends that take one there."""
+        return self.x <= self.floor * (1 + 1e-6 * np.sign(self.floor))
 
     @cached_property
     def held(self) -> Array:
@@ -190,30 +190,44 @@ class Solution:
         return np.sqrt(np.nan_to_num(np.maximum(variances, 0)))[free]
 
     @cached_property
-    def class_design(self) -> tuple[Array, Array]:
-        """The design of the class logits for the persons in the likelihood, and their weights, which sum to one."""
+    def _class_designs(self) -> list[tuple[Array, Array]]:
+        """For each group, the design of the class logits, and its persons' weights, which sum to one."""
         persons = self.responses.persons
         if not self.table.class_covariates:
-            return np.ones((1, 1)), np.ones(1)
-        weights = persons.row_weights()[persons.counted]
-        return design_of(persons.class_covariates[:, persons.counted]), weights / weights.sum()
+            return [(np.ones((1, 1)), np.ones(1))] * len(self.responses.members)
+        weights = persons.row_weights()
+        return [
+            (design_of(persons.class_covariates[:, members]), weights[members] / weights[members].sum())
+            for members in self.responses.members
+        ]
 
-    def proportions(self, parameters: Parameters | None = None) -> Array:
-        """Each block's share of the persons."""
+    def _class_chances(self, parameters: Parameters) -> Iterator[tuple[Array, Array]]:
+        """For each group, (..., classes, persons or 1) chances before any response, and the persons' weights."""
+        for group, (design, weights) in enumerate(self._class_designs):
+            logits = parameters.logits[..., self.table.layout.blocks_of(group), :] @ design
+            scores = np.exp(logits - logits.real.max(-2, keepdims=True))
+            yield scores / scores.sum(-2, keepdims=True), weights
+
+    def proportions(self, parameters: Parameters | None = None, *, within_groups: bool = False) -> Array:
+        """Each block's share of all persons, or of its group."""
+        sizes = np.array([grid.shape[1] or 1 for grid in self.responses.group_grids])
+        shares = np.ones(len(self.table.blocks)) if within_groups else (sizes / sizes.sum())[self.table.group_of]
         if not self.table.is_mixture:
-            sizes = np.array([grid.shape[1] or 1 for grid in self.responses.group_grids])
-            return sizes / sizes.sum()
-        design, weights = self.class_design
-        scores = np.exp((self.parameters if parameters is None else parameters).logits @ design)
-        return (scores / scores.sum(-2, keepdims=True)) @ weights
+            return shares
+        found = self._class_chances(self.parameters if parameters is None else parameters)
+        return shares * np.concatenate([chances @ weights for chances, weights in found], -1)
+
+    def class_sizes(self) -> Array:
+        """Each class's share of all persons."""
+        return self.proportions().reshape(-1, self.table.layout.classes).sum(0)
 
     @cached_property
     def covariate_sample(self) -> CovariateSample:
         """The covariates of each block."""
-        shares = None
+        shares = [np.ones(1)] * len(self.table.blocks)
         if self.table.is_mixture:
-            shares = np.exp(classes.log_prior(self.parameters.logits, self.class_design[0]))
-        return CovariateSample(self.responses, len(self.table.blocks), shares)
+            shares = [each for chances, _ in self._class_chances(self.parameters) for each in chances]
+        return CovariateSample(self.responses, self.table.group_of, shares)
 
     @cached_property
     def covariate_moments(self) -> tuple[Array, Array]:
@@ -226,6 +240,20 @@ class Solution:
         return bool(self.table.variables.carried) or bool(
             np.delete(self.table.acts.paths, self.table.layout.factors, -1).any()
         )
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether each group's logits have one normal distribution, given any covariates."""
+        return self.responses.is_linear and not (self.table.is_mixture or self.table.layout.moderators)
+
+    @cached_property
+    def lowest_psi(self) -> Array:
+        """(blocks, items): the least ψ that any fitted person has."""
+        lowest, trends = np.zeros(self.parameters.psi.shape), self.parameters.trends.psi
+        for block, group in enumerate(self.table.group_of if trends.size else ()):
+            moderators = self.responses.persons.moderators[:, self.responses.members[group]]
+            lowest[block] = [(trend @ moderators).min() for trend in trends[block].T]
+        return self.parameters.psi * np.exp(lowest)
 
     @property
     def is_structural(self) -> bool:

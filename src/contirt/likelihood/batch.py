@@ -12,6 +12,7 @@ from contirt.arrays import Array, Matrix
 from contirt.data.grid import DenseGrid, Grid
 from contirt.families import Family
 from contirt.families.terms import Terms
+from contirt.likelihood.own_grid import OwnGrid
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,28 @@ class Batch:
     persons: Array | None = None  # their positions in the data; None if they only stand in for persons
     class_design: Array | None = None  # (1 + class covariates, persons), if there are any
     tilt: Array | None = None  # the log-likelihood gains this times the intercepts
+    moderators: Array | None = None  # (terms, persons), if there are any
+
+    @cached_property
+    def personal(self) -> Batch:
+        """The same, for parameters that differ from person to person."""
+        assert self.moderators is not None
+        grid, like = OwnGrid(self.grid.values, self.count, slice(None)), np.empty(0, dtype=int)
+        if self.terms:  # persons with the same moderators share their tables of chances
+            _, first, member_of = np.unique(self.moderators, True, True, axis=1)
+            like = first[member_of]
+        return replace(
+            self,
+            grid=grid,
+            seen=np.ones(grid.shape) if self.seen is None else self.seen,
+            centre=self.centre.repeat(self.count),
+            terms=tuple(replace(terms, grid=grid.own(terms.grid, like)) for terms in self.terms),
+        )
+
+    @property
+    def item_grid(self) -> Grid:
+        """`grid` with the items as they are named, even if each person has parameters of their own for them."""
+        return DenseGrid(self.grid.values) if isinstance(self.grid, OwnGrid) else self.grid
 
     @property
     def count(self) -> int:
@@ -85,6 +108,7 @@ class Batch:
             self.group,
             None if self.persons is None else self.persons[persons],
             None if self.class_design is None else self.class_design[:, persons],
+            moderators=None if self.moderators is None else self.moderators[:, persons],
         )
 
     @cached_property

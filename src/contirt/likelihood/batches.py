@@ -48,7 +48,7 @@ class Reduction:
             and (cells.free.loadings < 0).all()
             and np.ptp(cells.values.loadings) == 0
         )
-        alone = not layout.class_terms
+        alone = not layout.class_terms and not layout.moderators
         is_bare = alone and not layout.covariates
         return cls(
             layout.correlated,
@@ -143,15 +143,15 @@ class _Group:
 
     def _batches(self, chosen: Array, most: float = np.inf) -> Iterator[Batch]:
         grid, persons, places = self.grid, self.responses.persons, None if chosen.all() else np.flatnonzero(chosen)
-        size = (
-            min(max(_DENSE_VALUES / grid.width, 2048), most)
-            if isinstance(grid, DenseGrid)
-            else _SPARSE_VALUES / grid.width
-        )
+        size = _SPARSE_VALUES / grid.width
+        if is_moderated := bool(len(persons.moderators)):  # each person has parameters for every item
+            size = min(max(_DENSE_VALUES / grid.shape[0], 256), _INTEGRATED_PERSONS)
+        elif isinstance(grid, DenseGrid):
+            size = min(max(_DENSE_VALUES / grid.width, 2048), most)
         for span in spans(int(np.count_nonzero(chosen)), size):
             local = span if places is None else places[span]
             members, coded = self.positions[local], grid.take(local)
-            if not isinstance(coded, DenseGrid) and len(coded.values) == np.prod(coded.shape):
+            if not isinstance(coded, DenseGrid) and (is_moderated or len(coded.values) == np.prod(coded.shape)):
                 coded = DenseGrid(coded.table())
             batch = make_batch(coded, self.family, persons.covariates[:, members], self.centre)
             yield replace(
@@ -160,6 +160,7 @@ class _Group:
                 group=self.place,
                 persons=members,
                 class_design=design_of(persons.class_covariates[:, members]) if len(persons.class_covariates) else None,
+                moderators=persons.moderators[:, members] if is_moderated else None,
             )
 
     def _by_patterns(self) -> Iterator[Batch]:

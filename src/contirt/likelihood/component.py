@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from contirt.arrays import Array, diagonal, invert, outer
 from contirt.families.terms import Terms
+from contirt.likelihood.batch import Batch
 from contirt.model.parameters import Layout, Parameters
 
 _SINGULAR = 1e7  # a variance over what the other factors leave of it
@@ -31,6 +33,15 @@ def working_form(layout: Layout) -> tuple[Parameters, Array]:
     return template, places.cells
 
 
+class Sums(NamedTuple):
+    """Sums by the cells of the working form, and writable views of them that are shaped as a component's arrays."""
+
+    cells: Array
+    by_item: Array
+    paths: Array
+    disturbance: Array
+
+
 class Component:
     """What every person of a group or class shares. Leading axes, such as a stack of groups, carry through."""
 
@@ -39,7 +50,7 @@ class Component:
         if parameters.layout.correlated:
             parameters = _with_independent_residuals(parameters)
         self.layout = parameters.layout
-        self.by_item, self.factors = parameters.by_item, self.layout.factors
+        self.by_item, self.factors = self._by_item(parameters), self.layout.factors
         size = self.layout.shapes["coefs"][0]
         self.coefs, self.shape = self.by_item[..., :size, :], self.by_item[..., size:, :]  # ψ, then the extras
         self.loadings, self.psi = self.coefs[..., : self.factors, :], self.shape[..., 0, :]
@@ -56,6 +67,29 @@ class Component:
             )
         self.to_disturbance = _identity(*self.layout.shapes["paths"]) - parameters.paths  # ζ from t
         self.weighted = self.precision @ self.to_disturbance
+
+    @staticmethod
+    def _by_item(parameters: Parameters) -> Array:
+        return parameters.by_item
+
+    def per_person(self, values: Array, batch: Batch) -> Array:
+        """One of its arrays about the factors, such as `precision`, with a last axis for the batch's persons."""
+        return values[..., None]
+
+    def moments(self, batch: Batch, t: Array, cov: Array, weights: Array) -> tuple[Array, Array]:
+        """Over the persons who share its parameters: their weight, and the weighted sum of E[tt']."""
+        k, total, products = self.factors, weights.sum(-1)[..., None], (t * weights) @ t.mT
+        products[..., :k, :k] += cov[..., 0] * total if cov.shape[-1] == 1 else cov @ weights[0]
+        return total, products
+
+    def blank(self, count: int) -> Sums:
+        """Zeros for so many sums by each cell."""
+        sums = self.layout.filled(0.0, count, *self.psi.shape[:-1])
+        return Sums(sums.cells, sums.by_item, sums.paths, sums.disturbance)
+
+    def by_cell(self, sums: Sums) -> Array:
+        """A gradient and perhaps its curvature, by the cells of the block."""
+        return sums.cells.take(working_form(self.given)[1], -1) if self.given.correlated else sums.cells
 
     def centred(self, centre: Array) -> Array:
         """(..., predictors, items): the items' coefficients for logits that had `centre` taken off."""

@@ -33,7 +33,7 @@ class _Factor:
     def __init__(self, normal: NormalPosterior, factor: int, items: Array) -> None:
         component, batch, k = normal.component, normal.batch, normal.component.factors
         self.factor, self.rows = factor, np.append(factor, np.arange(k, len(component.by_item)))
-        alone = replace(component.layout, factors=1, class_terms=0).filled(0.0)
+        alone = replace(component.layout.unmoderated, factors=1).filled(0.0)
         alone.by_item[:], alone.disturbance[:] = component.by_item[self.rows], 1.0
         own, batch = Component(alone), batch.with_terms_of(items.tobytes())
         reach = REACH * np.sqrt(normal.cov[factor, factor])

@@ -113,11 +113,11 @@ class NormalPosterior(ThetaPosterior):
         # The log-density is a quadratic form in t = (θ, design), with one part from the items and one from the prior.
         products = (weighted[..., :, None, :] * coefs[..., None, :, :]).reshape(*coefs.shape[:-2], size * size, -1)
         self.quadratic = batch.sum_over_items(products).reshape(*coefs.shape[:-2], size, size, -1)
-        self.prior = component.to_disturbance.mT @ component.weighted
+        self.prior = component.per_person(component.to_disturbance.mT @ component.weighted, batch)
         self.item_design = batch.design[..., : size - k, :]
-        self.precision = self.quadratic[..., :k, :k, :] + self.prior[..., :k, :k, None]
+        self.precision = self.quadratic[..., :k, :k, :] + self.prior[..., :k, :k, :]
         self.shift = self.linear[..., :k, :] - apply(self.quadratic[..., :k, k:, :], self.item_design)
-        self.shift -= apply(self.prior[..., :k, k:, None], batch.design)
+        self.shift -= apply(self.prior[..., :k, k:, :], batch.design)
         self.cov, self.logdet = invert(self.precision)
         self.mean = apply(self.cov, self.shift)
 
@@ -126,8 +126,10 @@ class NormalPosterior(ThetaPosterior):
         batch, k, design = self.batch, self.component.factors, self.item_design
         deviance = (self.weights @ batch.squares + batch.sum_over_items(_LOG_2PI - np.log(self.weights)))[..., 0, :]
         deviance += dot(apply(self.quadratic[..., k:, k:, :], design) - 2 * self.linear[..., k:, :], design)
-        deviance += dot(apply(self.prior[..., k:, k:, None], batch.design), batch.design)
-        deviance += self.logdet + self.component.logdet - dot(self.shift, self.mean)
+        deviance += dot(apply(self.prior[..., k:, k:, :], batch.design), batch.design)
+        deviance += (
+            self.logdet + self.component.per_person(self.component.logdet[..., 0], batch) - dot(self.shift, self.mean)
+        )
         return -0.5 * deviance
 
 

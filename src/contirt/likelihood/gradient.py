@@ -3,7 +3,7 @@
 import numpy as np
 
 from contirt.arrays import Array, diagonal, outer
-from contirt.likelihood.component import working_form
+from contirt.likelihood.component import Sums
 from contirt.likelihood.gaussian import ThetaPosterior
 
 
@@ -18,12 +18,7 @@ class ExpectedSums:
         t = np.empty((*lead, k + batch.design.shape[-2], batch.count))
         t[..., :k, :], t[..., k:, :] = posterior.mean, batch.design
         weighted = t * weights
-        self.total = weights.sum(-1)[..., None]
-        self.products = weighted @ t.mT  # of t with itself
-        if posterior.cov.shape[-1] == 1:
-            self.products[..., :k, :k] += posterior.cov[..., 0] * self.total
-        else:
-            self.products[..., :k, :k] += posterior.cov @ weights[0]
+        self.total, self.products = component.moments(batch, t, posterior.cov, weights)
         # The same over those who have each item's normal logit: (..., predictors, predictors, items), and their number.
         if batch.seen is None:
             self.item_products, self.counts = self.products[..., :size, :size, None], self.total[..., 0]
@@ -47,9 +42,13 @@ class ExpectedSums:
 
         The first over the second is nearly an EM step, so it puts all parameters on one footing for the optimiser.
         """
-        component, precisions = self.component, self.precisions
-        sums = component.layout.filled(0.0, 1 + curvature, *precisions.shape[:-1])
-        coefs, psi, paths, disturbance = sums.coefs, sums.psi, sums.paths, sums.disturbance
+        return self.component.by_cell(self.by_working_cell(curvature))
+
+    def by_working_cell(self, curvature: bool = False) -> Sums:
+        """The same by the component's own cells."""
+        component, precisions, size = self.component, self.precisions, self.residual_products.shape[-2]
+        _, by_item, paths, disturbance = sums = component.blank(1 + curvature)
+        coefs, psi = by_item[..., :size, :], by_item[..., size, :]
         coefs[0] = self.residual_products * precisions[..., None, :]
         psi[0] = 0.5 * precisions * (self.squares * precisions - self.counts)
         paths[0], disturbance[0] = (
@@ -65,8 +64,8 @@ class ExpectedSums:
                 0.5 * self.total * outer(own),
             )
         if self.posterior.batch.terms:
-            sums.by_item[:] += self.posterior.term_sums(self.weights, curvature)
-        return sums.cells.take(working_form(component.given)[1], -1) if component.given.correlated else sums.cells
+            by_item += self.posterior.term_sums(self.weights, curvature)
+        return sums
 
 
 def _transposed(matrix: Array) -> Array:

@@ -18,10 +18,7 @@ def information(posterior: ThetaPosterior, weights: Array, selection: Selection)
     """(cells, cells): minus the second derivatives of the weighted marginal log-likelihood."""
     sums, result = ExpectedSums(posterior, weights), _score_variance(posterior, weights, selection)
     result *= -1
-    first, second = np.broadcast_arrays(selection.by_item[:, None], selection.by_item[None, :])
-    both = (first >= 0) & (second >= 0)
-    result[first[both], second[both]] += _item_information(sums)[both]
-    result[selection.item_count :, selection.item_count :] += _latent_information(sums, selection)
+    selection.add_known(result, _item_information(sums), _latent_information(sums, selection), sums)
     return result
 
 
@@ -52,12 +49,16 @@ def _latent_information(sums: ExpectedSums, selection: Selection) -> Array:
     """Among paths and disturbance covariances, were θ known."""
     (factor, predictor), (first, second) = selection.paths, selection.disturbances
     precision, paths = sums.component.precision, len(factor)
-    result = np.zeros((paths + len(first),) * 2)
-    result[:paths, :paths] = precision[factor[:, None], factor] * sums.products[predictor[:, None], predictor]
+    result = np.zeros(precision.shape[:-2] + (paths + len(first),) * 2)
+
+    def at(matrix: Array, rows: Array, columns: Array) -> Array:
+        return matrix[..., rows[:, None], columns]
+
+    result[..., :paths, :paths] = at(precision, factor, factor) * at(sums.products, predictor, predictor)
     spread = sums.disturbance_squares - 0.5 * sums.total * precision
     for a, b in ((first, second), (second, first)):
-        result[paths:, :paths] += 0.5 * precision[a[:, None], factor] * sums.path_gradient[b[:, None], predictor]
+        result[..., paths:, :paths] += 0.5 * at(precision, a, factor) * at(sums.path_gradient, b, predictor)
         for c, d in ((first, second), (second, first)):
-            result[paths:, paths:] += 0.25 * precision[a[:, None], c] * spread[b[:, None], d]
-    result[:paths, paths:] = result[paths:, :paths].T
+            result[..., paths:, paths:] += 0.25 * at(precision, a, c) * at(spread, b, d)
+    result[..., :paths, paths:] = result[..., paths:, :paths].mT
     return result

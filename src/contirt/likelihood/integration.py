@@ -35,7 +35,7 @@ class Integration:
     def of(cls, acts: Parameters, family: Family, nodes: int | None = None, by_ladder: bool = False) -> Integration:
         """For a model in which these (blocks, cells) are not zero."""
         loads = abs(acts.loadings).sum(0) > 0
-        is_simple = loads.size and not acts.layout.correlated and (loads.sum(1) <= 1).all()
+        is_simple = loads.size and not (acts.layout.correlated or acts.layout.moderators) and (loads.sum(1) <= 1).all()
         # A response that shows only a side of its logit is the hardest for a site of its own.
         factor_of = tuple(loads.argmax(1).tolist()) if is_simple and not family.has_variance.all() else ()
         return cls(nodes, False, factor_of, by_ladder)

@@ -64,8 +64,8 @@ def even_posterior(component: Component, batch: Batch) -> EvenNodes:
     """On shared nodes or on each person's own, whichever is less work."""
     normal = NormalPosterior(component, batch)
     density, prior = node_density(component, batch, normal.precision[0, 0]), normal.prior[0, 0]
-    means, reach = -normal.prior[0, 1:] @ batch.design / prior, REACH / np.sqrt(prior)
-    low, high = means.min() - reach, means.max() + reach
+    means, reach = -(normal.prior[0, 1:] * batch.design).sum(0) / prior, REACH / np.sqrt(prior)
+    low, high = (means - reach).min(), (means + reach).max()
     if batch.has_logits:
         own = REACH * np.sqrt(normal.cov[0, 0])
         low, high = min(low, (normal.mean[0] - own).min()), max(high, (normal.mean[0] + own).max())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import sparse
@@ -16,10 +16,19 @@ from contirt.likelihood.gaussian import Sites
 from contirt.likelihood.gradient import ExpectedSums
 from contirt.likelihood.information import information
 from contirt.likelihood.integration import Integration
+from contirt.likelihood.moderated import TrendSelection
 from contirt.likelihood.passes import Pass, Starts
 from contirt.likelihood.prior import Prior
-from contirt.likelihood.scores import Selection, person_scores, selection_of
+from contirt.likelihood.scores import Selection, person_scores
 from contirt.model.cells import CellMap
+from contirt.model.parameters import Layout
+
+
+@lru_cache(maxsize=16)
+def _selection(layout: Layout, chosen: bytes, acts: bytes | None) -> Selection:
+    """Blocks and refits that free the same cells share one."""
+    flags = np.frombuffer(chosen, dtype=bool)
+    return Selection(layout, flags) if acts is None else TrendSelection(layout, flags, np.frombuffer(acts, dtype=bool))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +78,9 @@ class Objective:
 
     def selection(self, block: int) -> Selection:
         """The free cells of a block."""
-        return selection_of(self.cells.layout, (self.cells.free.cells[block] >= 0).tobytes())
+        cells = self.cells
+        acts = cells.acts.cells[block].tobytes() if cells.layout.moderators else None
+        return _selection(cells.layout, (cells.free.cells[block] >= 0).tobytes(), acts)
 
     def positions(self, block: int) -> Array:
         """The free parameter of each of those cells."""
@@ -100,7 +111,8 @@ class Objective:
                 llf += batch.tilt @ parameters.intercepts[batch.group]
                 sums[0, batch.group, self.cells.layout.numbered().intercepts] += batch.tilt
             if found.log_prior is not None:
-                sums[..., spans["logits"]] += classes.logit_sums(found.shares, found.log_prior, batch)[: len(sums)]
+                logit_sums = classes.logit_sums(found.shares, found.log_prior, batch)
+                sums[:, found.blocks, spans["logits"]] += logit_sums[: len(sums)]
         collected = [self.cells.collect(each) for each in sums]
         return self._with_priors(Evaluation(llf, collected[0], collected[1] if curvature else np.empty(0), sites), x)
 
@@ -165,10 +177,10 @@ class Objective:
 
     def _class_scores(self, found: Pass, prior: Array) -> Iterator[Array]:
         """For each class, everyone's (free parameters, persons) scores if they were in it."""
-        for block, indicator in enumerate(np.eye(len(found.blocks))):
-            own = dense(person_scores(found.posteriors[block], self.selection(block)))
+        for block, posterior, indicator in zip(found.blocks, found.posteriors, np.eye(len(found.blocks)), strict=True):
+            own = dense(person_scores(posterior, self.selection(block)))
             scores = np.vstack([own, classes.logit_scores(indicator[:, None], prior, found.batch)])
-            yield self.spread(scores, np.append(self.positions(block), self.cells.free.logits))
+            yield self.spread(scores, np.append(self.positions(block), self.cells.free.logits[found.blocks]))
 
     def _add_class_information(self, result: Array, found: Pass, prior: Array) -> None:
         """Add the information of the class logits, and take off what is lost by not knowing the classes."""
@@ -177,6 +189,6 @@ class Objective:
             result -= gram(scores * np.sqrt(weights * share))
             mean = mean + scores * share
         result += gram(mean * np.sqrt(weights))
-        logits = self.cells.free.logits.ravel()
+        logits = self.cells.free.logits[found.blocks].ravel()
         known = classes.logit_information(prior, found.batch)
         add_at(result, logits[logits >= 0], known[np.ix_(logits >= 0, logits >= 0)])

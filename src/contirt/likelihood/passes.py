@@ -15,9 +15,9 @@ import numpy as np
 from contirt.arrays import Array
 from contirt.likelihood import classes
 from contirt.likelihood.batch import Batch
-from contirt.likelihood.component import Component
 from contirt.likelihood.gaussian import Sites, ThetaPosterior
 from contirt.likelihood.integration import Integration, in_detail
+from contirt.likelihood.moderated import bound
 from contirt.model.parameters import Parameters
 
 Starts = Mapping[tuple[int, int], Sites]  # by the batch's first person, and the block
@@ -44,13 +44,16 @@ class Pass:
         rough: bool = False,
     ) -> Pass:
         """`log_prior` is by default that of the parameters' own class logits, if they have any."""
-        if log_prior is None and parameters.layout.class_terms:
-            log_prior = classes.log_prior(parameters.logits, batch.class_design)
-        blocks: list[Any] = [batch.group] if log_prior is None else list(range(len(log_prior)))
+        layout = parameters.layout
+        if log_prior is None and layout.class_terms:
+            log_prior = classes.log_prior(parameters.logits[layout.blocks_of(int(batch.group))], batch.class_design)
+        blocks: list[Any] = [batch.group]
+        if log_prior is not None:
+            blocks = [batch.group * len(log_prior) + place for place in range(len(log_prior))]
         found = []
         for block in blocks:
             start = starts.get(_key(batch, block)) if starts and batch.terms else None
-            found.append(integration.posterior(Component(parameters[block]), batch, start, rough))
+            found.append(integration.posterior(*bound(parameters[block], batch), start, rough))
         return cls(blocks, found, log_prior)
 
     @property

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from contirt.arrays import Array, Matrix
-from contirt.data.grid import SparseGrid
+from contirt.arrays import Array, Matrix, apply
+from contirt.data.grid import DenseGrid, SparseGrid
 from contirt.families.chances import MEAN, VAR
 from contirt.likelihood.batch import Batch
 from contirt.likelihood.component import Component, working_form
 from contirt.likelihood.gaussian import Local, Move, ThetaPosterior, predictor_cov
+from contirt.likelihood.gradient import ExpectedSums
 from contirt.model.parameters import Layout
 
 
@@ -36,11 +36,16 @@ class Selection:
         self.kinds = np.flatnonzero(np.diff(self.ends)).tolist()
         self.paths, self.disturbances = np.nonzero(position.paths >= 0), np.nonzero(position.disturbance >= 0)
 
+    def chained(self, scores: Array, component: Component, batch: Batch) -> Array:
+        """Scores by the component's cells as scores by the block's."""
+        return scores
 
-@lru_cache(maxsize=16)
-def selection_of(layout: Layout, chosen: bytes) -> Selection:
-    """Blocks and refits that free the same cells share one."""
-    return Selection(layout, np.frombuffer(chosen, dtype=bool))
+    def add_known(self, result: Array, of_items: Array, of_latent: Array, sums: ExpectedSums) -> None:
+        """Add the information that there would be if θ were known, from its parts."""
+        first, second = np.broadcast_arrays(self.by_item[:, None], self.by_item[None, :])
+        both = (first >= 0) & (second >= 0)
+        result[first[both], second[both]] += of_items[both]
+        result[self.item_count :, self.item_count :] += of_latent
 
 
 class _Moment(NamedTuple):
@@ -62,8 +67,8 @@ def scores_at(
 ) -> Matrix:
     """The same for any posterior with these moments and `Local`s, or for a known θ if there is no `cov`."""
     t = np.vstack([mean, batch.design])
-    latent = _latent_scores(component, selection, [(t, t)], cov)
-    latent[len(selection.paths[0]) :] -= 0.5 * component.precision[selection.disturbances][:, None]
+    latent = _latent_scores(component, batch, selection, [(t, t)], cov)
+    latent[len(selection.paths[0]) :] -= 0.5 * component.per_person(component.precision, batch)[selection.disturbances]
     return _assemble(component, batch, [_Moment(local, t, cov) for local in found], latent, selection)
 
 
@@ -78,9 +83,7 @@ def score_changes(posterior: ThetaPosterior, selection: Selection) -> Iterator[M
             step[: len(shift)] = shift
         parts = [_Moment(_changed(local, batch, (shift, stretch)), t, posterior.cov) for local in found]
         parts += [_Moment(local, step, stretch, with_shape=False) for local in found]
-        latent = _latent_scores(
-            component, selection, [] if step is None else [(step, t), (t, step)], stretch, t.shape[1]
-        )
+        latent = _latent_scores(component, batch, selection, [] if step is None else [(step, t), (t, step)], stretch)
         yield _assemble(component, batch, parts, latent, selection)
 
 
@@ -102,19 +105,22 @@ def _changed(local: Local, batch: Batch, move: Move) -> Local:
 
 
 def _latent_scores(
-    component: Component, selection: Selection, products: list[tuple[Array, Array]], cov: Array | None, count: int = 0
+    component: Component, batch: Batch, selection: Selection, products: list[tuple[Array, Array]], cov: Array | None
 ) -> Array:
     """(paths and disturbances, persons): the part that is linear in E[tt'], given as outer `products` plus `cov`."""
     (factor, predictor), (first, second) = selection.paths, selection.disturbances
-    weighted, k = component.weighted, component.factors
-    left = np.vstack([weighted[factor], 0.5 * weighted[first]])
-    right = np.vstack([np.eye(weighted.shape[1])[predictor], weighted[second]])
-    scores = np.zeros((len(left), count or products[0][0].shape[1]))
-    if len(left):
+    weighted, k = component.per_person(component.weighted, batch), component.factors
+    scores = np.zeros((len(factor) + len(first), batch.count))
+    if len(scores):
+        paths, disturbances = scores[: len(factor)], scores[len(factor) :]
         for one, other in products:
-            scores += (left @ one) * (right @ other)
+            pull = apply(weighted, one)
+            paths += pull[factor] * other[predictor]
+            disturbances += 0.5 * pull[first] * apply(weighted, other)[second]
         if cov is not None:
-            scores += (left[:, :k, None] * right[:, None, :k]).reshape(len(left), -1) @ cov.reshape(k * k, -1)
+            pulls = np.einsum("akn,kln->aln", weighted[:, :k], cov)
+            paths[predictor < k] += pulls[factor[predictor < k], predictor[predictor < k]]
+            disturbances += 0.5 * np.einsum("dln,dln->dn", pulls[first], weighted[second, :k])
     return scores
 
 
@@ -133,11 +139,12 @@ def _item_scores(
         if with_shape and ("coefs", kind) in local.first:
             yield grid.of_items(local.first["coefs", kind], items)
         if kind < component.factors and cov is not None and VAR in local.first:
-            loadings = 2 * (local.loadings if isinstance(grid, SparseGrid) else local.loadings[:, items])
+            is_cut = type(grid) is DenseGrid  # no other grid can take only some items' loadings
+            loadings = 2 * (local.loadings[:, items] if is_cut else local.loadings)
             with_theta = (
                 grid.per_item(cov[kind, :, 0] @ loadings) if cov.shape[-1] == 1 else grid.product(loadings, cov[kind])
             )
-            yield grid.of_items(local.first[VAR], items) * with_theta
+            yield grid.of_items(local.first[VAR], items) * (with_theta if is_cut else grid.of_items(with_theta, items))
 
 
 def _assemble(component: Component, batch: Batch, parts: list[_Moment], latent: Array, selection: Selection) -> Matrix:
@@ -146,7 +153,7 @@ def _assemble(component: Component, batch: Batch, parts: list[_Moment], latent: 
         values = np.empty((len(selection.kinds), len(grid.values)))
         targets = list(values)
     else:
-        values = np.empty((selection.count, batch.count))
+        values = np.empty((selection.item_count + len(latent), batch.count))
         targets = [values[ends[kind] : ends[kind + 1]] for kind in selection.kinds]
     for kind, target in zip(selection.kinds, targets, strict=True):
         found = _item_scores(component, batch, parts, kind, selection.items[kind])
@@ -155,7 +162,7 @@ def _assemble(component: Component, batch: Batch, parts: list[_Moment], latent: 
             target += part
     if not isinstance(grid, SparseGrid):
         values[selection.item_count :] = latent
-        return values
+        return selection.chained(values, component, batch)
     positions = selection.by_item[selection.kinds].T.astype(np.int32).take(grid.item, 0)
     kept = positions >= 0
     starts = np.append(0, np.cumsum(kept.sum(1)))[grid.starts].astype(np.int32)

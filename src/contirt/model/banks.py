@@ -6,6 +6,7 @@ or origin moves all items' traits by the same amount, so pooling them cannot pul
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +21,7 @@ from contirt.model.table import ParameterTable
 
 FEWEST_ITEMS = 4
 _WIDE_SLOPE, _WIDE_LEVEL = 1.5, 4.0  # on the scale of log α, and of logits
+_NOISE_TREND = 0.25  # how far items differ in the trend of log ψ, per SD or level of a moderator
 SLOPE, LEVEL, NOISE = range(3)  # in the order of `ITEM_PARAMETERS`
 
 
@@ -77,7 +79,7 @@ class Bank:
     ) -> Bank:
         """`at` gives each item's direction. `centre` has each block's means of θ, 1 and the covariates."""
         cell, blocks, count = table.layout.numbered(), len(table.blocks), len(items)
-        counts = np.broadcast_to(responses.item_counts, table.answered.shape)[:, items]
+        counts = responses.item_counts[table.group_of][:, items]
         shares, signs = counts / counts.sum(0), np.sign(at.loadings[:, items, factor])
         places = table.layout.size * np.arange(blocks)[:, None]
         terms = [
@@ -88,9 +90,9 @@ class Bank:
         parts: list[tuple[int, Matrix]] = []
         for kind, own in enumerate(terms):
             if (table.free.cells[:, own[table.layout.factors if kind == LEVEL else 0][0]] >= 0).any():
-                is_shared = blocks == 1 or ITEM_PARAMETERS[kind] in spec.equal
-                apart = (counts > 0) & ~(table.borrows[:, items] & (kind == NOISE))
-                for weights in [shares] if is_shared else np.eye(blocks)[..., None] * apart:
+                is_shared = (spec.classes or blocks) == 1 or ITEM_PARAMETERS[kind] in spec.equal
+                apart = ((counts > 0) | bool(spec.classes)) & ~(table.borrows[:, items] & (kind == NOISE))
+                for weights in [shares] if is_shared else (np.eye(blocks)[..., None] * apart)[: spec.classes]:
                     parts.append((kind, _combination(own, weights, places, table.free.cells.size)))
         kinds = np.array([kind for kind, _ in parts])
         order = np.arange(len(parts) * count).reshape(len(parts), count).T.ravel()
@@ -132,7 +134,7 @@ class Bank:
 def _gaps(table: ParameterTable, responses: Responses, spec: Spec, factor: int, items: Array) -> tuple[Matrix, Matrix]:
     """Each freed slope or intercept less that of the item's largest group, and each direct effect per SD."""
     free, unit = table.free, sparse.eye_array(table.size, format="csr")
-    largest, found = responses.item_counts[:, items].argmax(0), []
+    largest, found = responses.item_counts[table.group_of][:, items].argmax(0), []
     for name, positions, size in (
         ("alpha", free.loadings[:, items, factor], _WIDE_SLOPE),
         ("b", free.intercepts[:, items], _WIDE_LEVEL),
@@ -144,7 +146,22 @@ def _gaps(table: ParameterTable, responses: Responses, spec: Spec, factor: int, 
     if (is_free := direct >= 0).any():
         sds = responses.persons.covariates[:, responses.persons.counted].std(1)[np.nonzero(is_free)[1]]
         found[1] = sparse.vstack([found[1], sparse.diags_array(2 * sds / _WIDE_LEVEL) @ unit[direct[is_free]]], "csr")
+    if table.layout.moderators:
+        found[1] = sparse.vstack([found[1], *_trend_gaps(table, factor, items)], "csr")
     return found[0], found[1]
+
+
+def _trend_gaps(table: ParameterTable, factor: int, items: Array) -> Iterator[Matrix]:
+    """Each freed slope's or intercept's trend, and each log ψ's less the bank's mean one."""
+    trends, unit = table.free.trends, sparse.eye_array(table.size, format="csr")
+    for positions, size in (
+        (trends.loadings[..., items, factor], _WIDE_SLOPE),
+        (trends.intercepts[..., items], _WIDE_LEVEL),
+    ):
+        yield unit[np.unique(positions[positions >= 0])] * (2 / size)
+    for positions in np.unique(trends.psi[..., items].reshape(-1, len(items)), axis=0):
+        if count := int(np.count_nonzero(positions >= 0)):
+            yield sparse.csr_array((np.eye(count) - 1 / count) / _NOISE_TREND) @ unit[positions[positions >= 0]]
 
 
 def _combination(terms: list, weights: Array, places: Array, size: int) -> Matrix:

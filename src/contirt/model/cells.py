@@ -123,6 +123,25 @@ class CellMap:
         return Parameters(self.layout, (self.free.cells >= 0) & (blocks[self.free.cells] == 1))
 
     @cached_property
+    def is_trend(self) -> Array:
+        """Which free parameters are slopes along a moderator."""
+        return np.isin(np.arange(self.size), self.free.trends.cells)
+
+    @cached_property
+    def least(self) -> Array:
+        """The floor of each free parameter that is no variance. Only the trend of a log variance has one."""
+        floors, trends = np.full(self.size + 1, -np.inf), self.free.trends
+        floors[trends.psi] = floors[diagonal(trends.disturbance)] = np.log(1e-4)
+        return floors[:-1]
+
+    @cached_property
+    def latent_positions(self) -> Array:
+        """The free parameters that fill a cell of the paths, a covariance matrix or the class logits."""
+        places = self.layout.slices
+        free = np.append(self.free.cells[:, places["paths"].start : places["trends"].start], self.free.logits)
+        return np.unique(free[free >= 0])
+
+    @cached_property
     def reach(self) -> Array:
         """The size beyond which each free parameter is as good as infinite."""
         sizes = np.full(self.size + 1, np.inf)

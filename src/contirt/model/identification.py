@@ -47,7 +47,7 @@ def undetermined(table: ParameterTable) -> Array:
     if table.constraints is not None:
         normals = np.nan_to_num(table.jacobian(table.constraints.values, x))[table.constraints.is_equality]
         products += normals.T @ normals
-    kept = np.setdiff1d(np.arange(table.size), table.free.logits)
+    kept = np.setdiff1d(np.flatnonzero(~table.is_trend), table.free.logits)
     products = products[np.ix_(kept, kept)]
     values, vectors = np.linalg.eigh(products / outer(np.sqrt(np.diag(products) + 1e-300)))
     return kept[(vectors[:, values < 1e-12] ** 2).sum(1) > 1e-6]

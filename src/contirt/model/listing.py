@@ -91,4 +91,6 @@ def describe(table: ParameterTable, positions: Array) -> list[str]:
                 else ""
             )
             names.setdefault(table.free.cells[block, row.cell], text + where)
+            for term, trends in zip(table.variables.moderators, table.free.trends.cells[block], strict=True):
+                names.setdefault(trends[row.cell] if row.cell < len(trends) else FIXED, f"{text} along {term}")
     return [names[position] for position in positions if position in names]

@@ -4,6 +4,8 @@ With predictors t = (θ, 1, covariates), a block is
 
     z = coefs' t + ε,    Var ε = diag(psi) + residual
     θ = paths t + ζ,     Var ζ = disturbance
+
+With moderators, these are the cells where all of them are zero, and each has a trend along each: see `links.py`.
 """
 
 from __future__ import annotations
@@ -29,6 +31,17 @@ class Layout:
     extras: tuple[Extra, ...] = ()
     correlated: tuple[int, ...] = ()  # the items that have a residual covariance
     class_terms: int = 0  # the intercept and slopes of a class's logit; none outside mixtures
+    moderators: int = 0
+    classes: int = 1  # the blocks of each group
+
+    def blocks_of(self, group: int) -> list[int]:
+        """The positions of a group's blocks."""
+        return list(range(group * self.classes, (group + 1) * self.classes))
+
+    @cached_property
+    def unmoderated(self) -> Layout:
+        """The cells that can have trends, which come first."""
+        return replace(self, class_terms=0, moderators=0, classes=1)
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -41,6 +54,7 @@ class Layout:
             "paths": (self.factors, predictors),
             "disturbance": (self.factors, self.factors),
             "residual": (len(self.correlated), len(self.correlated)),
+            "trends": (self.moderators, self.unmoderated.size if self.moderators else 0),
             "logits": (self.class_terms,),
         }
 
@@ -107,7 +121,7 @@ class Parameters:
     def by_item(self) -> Array:
         """(kinds, items): `coefs`, `psi` and `extras`, one below the other."""
         cells = self.cells[..., : self.layout.slices["extras"].stop]
-        return cells.reshape(*cells.shape[:-1], -1, self.layout.items)
+        return cells.reshape(*cells.shape[:-1], cells.shape[-1] // self.layout.items, self.layout.items)
 
     @property
     def paths(self) -> Array:
@@ -123,6 +137,14 @@ class Parameters:
     def residual(self) -> Array:
         """Covariances among `layout.correlated`, with a zero diagonal."""
         return self.view("residual")
+
+    @property
+    def trends(self) -> Parameters:
+        """(moderators, cells): the slope of each cell's linked value along each moderator."""
+        plain = self.layout.unmoderated
+        return Parameters(
+            plain, self.view("trends").reshape(*self.cells.shape[:-1], self.layout.moderators, plain.size)
+        )
 
     @property
     def logits(self) -> Array:
@@ -182,9 +204,12 @@ class Parameters:
         return np.linalg.inv(np.eye(self.layout.factors) - self.paths[..., : self.layout.factors])
 
     def marginal(self, mean: Array, cov: Array) -> Parameters:
-        """Without paths or covariates: θ has its total mean and covariance, and items are at the covariates' mean."""
+        """Without paths or covariates: θ has its total mean and covariance, and items are at the covariates' mean.
+
+        Any moderators are at zero.
+        """
         layout, factors = self.layout, self.layout.factors
-        plain = replace(layout, covariates=0, direct=False, class_terms=0)
+        plain = replace(layout.unmoderated, covariates=0, direct=False)
         result = Parameters(plain, np.zeros((*self.cells.shape[:-1], plain.size), self.cells.dtype))
         effects, slopes = self.total_effects(), self.paths[..., factors + 1 :]
         result.means[:] = (effects @ (self.means[..., None] + slopes @ mean[..., None]))[..., 0]
@@ -210,18 +235,25 @@ class Parameters:
     def scaled(self, scale: Array) -> Parameters:
         """The same model in terms of `scale * θ`."""
         result, factors = self.copy(), self.layout.factors
-        result.coefs[..., :factors, :] /= scale[..., :, None]
-        result.paths[:] *= scale[..., :, None]
-        result.paths[..., :factors] /= scale[..., None, :]
-        result.disturbance[:] *= outer(scale)
+        for part, by in result._linear_parts(scale):
+            part.coefs[..., :factors, :] /= by[..., :, None]
+            part.paths[:] *= by[..., :, None]
+            part.paths[..., :factors] /= by[..., None, :]
+            part.disturbance[:] *= outer(by if part is result else np.sign(by.real))
         return result
 
     def shifted(self, shift: Array) -> Parameters:
         """The same model in terms of `θ + shift`."""
         result, factors = self.copy(), self.layout.factors
-        result.coefs[..., factors, :] -= (shift[..., None, :] @ self.coefs[..., :factors, :])[..., 0, :]
-        result.means[:] += shift - (self.paths[..., :factors] @ shift[..., None])[..., 0]
+        for part, by in result._linear_parts(shift):
+            part.coefs[..., factors, :] -= (by[..., None, :] @ part.coefs[..., :factors, :])[..., 0, :]
+            part.means[:] -= (part.paths[..., :factors] @ by[..., None])[..., 0]
+        result.means[:] += shift
         return result
+
+    def _linear_parts(self, by_factor: Array) -> list[tuple[Parameters, Array]]:
+        """Itself and any trends, whose coefficients change alike, each with `by_factor` shaped to suit."""
+        return [(self, by_factor), *([(self.trends, by_factor[..., None, :])] if self.layout.moderators else [])]
 
     def standardised_loadings(self) -> Array:
         """(items + factors, factors): what each factor's indicators load, over their standard deviation."""

@@ -36,6 +36,7 @@ class Variables:
     class_covariates: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
     carried: tuple[int, ...] = ()  # the item of each carrier
+    moderators: tuple[str, ...] = ()  # the names of their terms, which no row has
 
     @property
     def one(self) -> int:

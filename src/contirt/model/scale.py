@@ -55,7 +55,21 @@ def project(table: ParameterTable, parameters: Parameters) -> Array:
     shift = (parameters.total_effects() @ _standard_shift(table, parameters.means)[..., None])[..., 0]
     parameters = parameters.shifted(_at_roots(table.origin, shift, anchored))
     parameters.extras[:] = np.nan_to_num(parameters.extras, neginf=-_RARE, posinf=_RARE)
-    return table.average(parameters)
+    return table.average(absorbed(table, parameters))
+
+
+def absorbed(table: ParameterTable, parameters: Parameters) -> Parameters:
+    """With the items' trends standing in, to the first order, for those of θ that the table fixes otherwise."""
+    if not table.layout.moderators:
+        return parameters
+    result, free, values = parameters.copy(), table.free.trends, table.values.trends
+    trends, variances = result.trends, diagonal(result.trends.disturbance)
+    spread = np.where(diagonal(free.disturbance) == FIXED, variances - diagonal(values.disturbance), 0.0)
+    shift = np.where(free.means == FIXED, trends.means - values.means, 0.0)
+    trends.means[:], variances[:] = trends.means - shift, variances - spread
+    trends.loadings[:] += result.loadings[:, None] * spread[..., None, :] / 2
+    trends.intercepts[:] += (shift - spread * result.means[:, None] / 2) @ result.loadings.mT
+    return result
 
 
 def standardised(table: ParameterTable, parameters: Parameters, mean: Array, cov: Array) -> Parameters:

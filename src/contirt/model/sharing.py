@@ -69,7 +69,9 @@ def borrowing(responses: Responses, spec: Spec, blocks: int) -> Array:
 
     A pooled bank also lends to the groups that never saw an item, so that it can be scored in them.
     """
-    counts = np.broadcast_to(responses.item_counts, (blocks, len(responses.coding.items)))
+    if spec.classes:
+        return np.full((blocks, len(responses.coding.items)), False)
+    counts = responses.item_counts
     is_thin = (counts < FEWEST_RESPONSES) & ((counts > 0) | spec.pool) & (len(responses.members) > 1)
     return is_thin & (np.arange(blocks)[:, None] != counts.argmax(0)) & (not spec.preset.is_lavaan)
 
@@ -118,6 +120,13 @@ def identify(rows: Rows, variables: Variables, informed: Array, own: Array | Non
         if own is not None:
             rows.free[places] = own[places]
     return unit.reshape(blocks, factors), origin.reshape(blocks, factors)
+
+
+def follow_reference(rows: Rows, variables: Variables, cells: Array, shared: Array) -> None:
+    """Make each `shared` variance and mean of a factor the reference block's again, whatever `identify` freed."""
+    is_scale = np.isin(rows.lhs, variables.latent) & ((rows.rhs == rows.lhs) | (rows.rhs == variables.one))
+    first = dict(zip(cells[is_scale & (rows.block == 0)], rows.free[is_scale & (rows.block == 0)], strict=True))
+    rows.free[is_scale & shared] = [first[cell] for cell in cells[is_scale & shared]]
 
 
 def _roots(count: int, scales: Array, keys: Array) -> Array:

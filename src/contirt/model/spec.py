@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from contirt.arrays import Array
 from contirt.data.columns import as_names
 from contirt.errors import ModelError, listed, require_choice, shown
 from contirt.model.rotation import Rotation
@@ -81,6 +82,7 @@ class Spec:
     pool: bool = False
     resample: int | None = None  # the seed of a bootstrap replicate, which keeps the spreads of pooling as they are
     rotation: Rotation | None = None  # what picks one of an exploratory model's equivalent solutions
+    trends: Array | None = None  # (2, blocks, terms, factors): those of θ's mean and log variance that are not free
 
     def factor_variance(self, block: int) -> float:
         """The value that a factor's variance has by default, or NaN if it is free."""
@@ -100,10 +102,12 @@ def read_equal(equal: Any, preset: Preset) -> tuple[str, ...]:
     """The `equal=` option, checked."""
     names = as_names(equal)
     for name in names:
-        require_choice("equal", name, ITEM_PARAMETERS)
-    if names and "alpha" not in names and preset.slope is None:
+        require_choice("equal", name, tuple(GROUP_EQUAL.values()))
+    if "means" in names and "b" not in names:
+        raise ModelError("equal= shares 'means', which compare only under a shared 'b'. Add 'alpha' and 'b' to it.")
+    if set(names) - {"residual_covariances"} and "alpha" not in names and preset.slope is None:
         raise ModelError(f"equal= shares {listed(names)}, which needs a shared 'alpha'. Add 'alpha' to it.")
-    return tuple(name for name in ITEM_PARAMETERS if name in names)
+    return tuple(name for name in GROUP_EQUAL.values() if name in names)
 
 
 def read_per_item(option: str, value: Any, example: str) -> dict[Hashable, tuple[Any, ...]]:

@@ -8,17 +8,19 @@ from functools import cached_property
 
 import numpy as np
 
-from contirt.arrays import Array
+from contirt.arrays import Array, diagonal
 from contirt.data.responses import Responses
 from contirt.errors import ModelError, listed, shown
 from contirt.families import Family, family_of
+from contirt.model.blocks import block_names
 from contirt.model.cells import CellMap, cells_of
 from contirt.model.defaults import block_template, numbers_of
 from contirt.model.formulas import Constraints, Formulas
+from contirt.model.moderation import free_trends, seen_terms, varying_rows
 from contirt.model.parameters import Layout, Parameters
 from contirt.model.reduced import Reduced, needs_reduction
 from contirt.model.rows import FIXED, Rows, Variables
-from contirt.model.sharing import borrowing, identify, lend, shared_rows
+from contirt.model.sharing import borrowing, follow_reference, identify, lend, shared_rows
 from contirt.model.spec import Spec
 from contirt.model.stated import require_items
 from contirt.model.ties import read_names, tie
@@ -101,9 +103,14 @@ class ParameterTable(CellMap):
         """The names of the terms that predict the class."""
         return self.variables.class_covariates
 
+    @cached_property
+    def group_of(self) -> Array:
+        """The group of each block."""
+        return np.arange(len(self.blocks)) // self.layout.classes
+
     @property
     def is_mixture(self) -> bool:
-        """Whether the blocks are latent classes, and there are several."""
+        """Whether there are several latent classes."""
         return self.layout.class_terms > 0
 
     def flagged(self, chosen: Array) -> Parameters:
@@ -119,8 +126,14 @@ class ParameterTable(CellMap):
 
     @cached_property
     def one_scale(self) -> bool:
-        """Whether scores of different blocks can be compared."""
-        measured = np.flatnonzero(self.measures.any((0, 1)))
+        """Whether scores can be compared between blocks, and along moderators."""
+        measured, trends = np.flatnonzero(self.measures.any((0, 1))), self.free.trends
+        is_steady = (trends.coefs[:, :, : self.layout.factors + 1] == FIXED).all((1, 2)) & self.answered
+        if (
+            self.layout.moderators
+            and not (self.acts.loadings & is_steady[..., None]).any(1)[:, : len(self.factors)][:, measured].all()
+        ):
+            return False
         return bool(((self.unit == self.unit[0]) & (self.origin == self.origin[0]))[:, measured].all())
 
 
@@ -128,33 +141,41 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
     """Write each group's or class's rows, share what is equal, and identify each block."""
     family, syntax = family_of(responses.coding), spec.syntax
     variables = _variables(responses, spec, family)
-    blocks = tuple(range(1, spec.classes + 1)) if spec.classes else responses.persons.roles.groups or (1,)
+    blocks, classes = block_names(responses.persons.roles.groups, spec.classes), spec.classes or 1
+    group_of, class_of = np.divmod(np.arange(len(blocks)), classes)
     if syntax and spec.classes == 1 and syntax.varies:  # the start of a mixture has only the first class's labels
         syntax = replace(syntax, definitions={}, constraints=())
-    sections = syntax.of_blocks(blocks, exactly=spec.classes != 1) if syntax else [()] * len(blocks)
-    distinct = len(blocks) if syntax and syntax.varies else 1 + spec.preset.is_lavaan
+    compared = block_names((), spec.classes) if spec.classes else blocks  # what a text's c() runs over
+    sections = syntax.of_blocks(compared, exactly=spec.classes != 1) if syntax else [()] * len(compared)
+    distinct = len(compared) if syntax and syntax.varies else 1 + spec.preset.is_lavaan
     templates = [block_template(responses, spec, variables, family, *each) for each in enumerate(sections[:distinct])]
-    layout = layout_of(Rows.of_blocks(templates), variables, family)
+    layout = replace(layout_of(Rows.of_blocks(templates), variables, family), classes=classes)
     if len(blocks) * layout.size > 100 * MOST_PARAMETERS:
         raise _too_large(f"{len(blocks):,} blocks of {layout.items:,} items")
-    rows = Rows.of_blocks(templates + templates[-1:] * (len(blocks) - len(templates)))
+    copies = len(blocks) // len(compared)
+    rows = Rows.of_blocks((templates + templates[-1:] * (len(compared) - len(templates))) * copies)
+    sections = list(sections) * copies
 
     # A parameter is first known by its earliest cell, in its block or before all blocks if they share it. A label
     # is one parameter wherever it stands, whatever else is shared.
     cells, numbers = cells_of(rows, variables, layout), numbers_of(responses, variables)
     own = cells[0] + layout.size * (rows.block + 1)
-    shared = shared_rows(rows, spec, variables, numbers) if len(blocks) > 1 else False
+    is_compared = len(blocks) > 1 or layout.moderators
+    shared = shared_rows(rows, spec, variables, numbers) if is_compared else np.full(len(rows), False)
+    if copies > 1:  # a class's items are the same in every group
+        of_items = rows.is_loading | (variables.item_of[rows.target] >= 0)
+        own = np.where(of_items, cells[0] + layout.size * (class_of[rows.block] + 1), own)
     formulas, pairs = read_names(syntax, sections, rows, cells[0], variables, numbers) if syntax else (Formulas(), [])
     keys, borrows = np.where(shared, cells[0], own), borrowing(responses, spec, len(blocks))
     if borrows.any():
         lend(keys, rows, cells[0], layout, spec, borrows, responses.item_counts.argmax(0))
     tie(rows, keys, pairs)
-    rows.free[(rows.block == 0) & (rows.lhs == variables.membership)] = FIXED
+    rows.free[(class_of[rows.block] == 0) & (rows.lhs == variables.membership)] = FIXED
 
     values = layout.defaults(len(blocks))
-    answered = np.broadcast_to(responses.item_counts > 0, (len(blocks), layout.items))
+    answered = responses.item_counts[group_of] > 0
     informed, available = (
-        _informed(rows, variables, answered, family.has_extras(responses)),
+        _informed(rows, variables, answered, family.has_extras(responses)[group_of]),
         np.full(answered.shape, True),
     )
     if not informed.all():
@@ -164,11 +185,18 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
         available[rows.block[lacking], rows.target[lacking]] = False
     unit, origin = identify(rows, variables, informed, None if spec.preset.is_lavaan else own)
 
-    known, positions = np.unique(np.append(rows.free, FIXED), return_inverse=True)
-    if len(known) - 1 > MOST_PARAMETERS:
-        raise _too_large(f"{len(known) - 1:,} free parameters")
+    if len(blocks) > 1 and not spec.preset.is_lavaan:
+        follow_reference(rows, variables, cells[0], shared)
+    positions = np.unique(np.append(rows.free, FIXED), return_inverse=True)[1]
     rows.free[:], free = positions[:-1] - 1, layout.filled(FIXED, len(blocks))
     free.cells[rows.block, cells], values.cells[rows.block, cells] = rows.free, rows.value
+    if layout.moderators:
+        held = shared | (rows.label != "") | np.isin(np.arange(len(rows)), pairs)
+        free_trends(free, rows, cells, varying_rows(rows, variables, held, informed), seen_terms(responses)[group_of])
+        if spec.trends is not None:
+            values.trends.means[:], diagonal(values.trends.disturbance)[:] = spec.trends
+    if (size := free.cells.max() + 1) > MOST_PARAMETERS:
+        raise _too_large(f"{size:,} free parameters")
     reduced = _reduced(CellMap(free, values), rows, variables, family) if syntax else None
     family = family_of(responses.coding, (reduced or free).layout.correlated)
     constraints = spec.rotation if spec.rotation and layout.factors > 1 else formulas if formulas.constraints else None
@@ -188,6 +216,7 @@ def _variables(responses: Responses, spec: Spec, family: Family) -> Variables:
         tuple(name for _, name in roles.class_covariates.terms),
         tuple(extra.name for extra in family.extras),
         tuple(place for place, item in enumerate(items) if item in syntax.carried) if syntax else (),
+        tuple(name for _, name in roles.moderators.terms),
     )
     if syntax:
         require_items(syntax, variables)
@@ -197,6 +226,11 @@ def _variables(responses: Responses, spec: Spec, family: Family) -> Variables:
 def _reduced(stated: CellMap, rows: Rows, variables: Variables, family: Family) -> Reduced | None:
     if not needs_reduction(stated):
         return None
+    if variables.moderators:
+        raise ModelError(
+            "With moderators= no item can predict or covary with a factor, no variance can be fixed to zero and paths "
+            "cannot form a loop. Use group=, or give a predictor as a covariate."
+        )
     if family.extras:
         raise ModelError(
             'With boundary="inflated" no item can predict or covary with a factor, no variance can be fixed to zero '
@@ -241,6 +275,7 @@ def layout_of(template: Rows, variables: Variables, family: Family) -> Layout:
         extras=family.extras,
         correlated=tuple(correlated),
         class_terms=int(np.count_nonzero((template.lhs == variables.membership) & (template.block == 0))),
+        moderators=len(variables.moderators),
     )
 
 
@@ -250,7 +285,6 @@ def _informed(rows: Rows, variables: Variables, answered: Array, has_extras: Arr
     seen[:, : answered.shape[1]] = answered
     informed, extras = seen[rows.block, rows.lhs] & seen[rows.block, rows.rhs], rows.rhs >= variables.first_extra
     if extras.any():
-        has_extras = np.broadcast_to(has_extras, (len(answered), *has_extras.shape[1:]))
         informed[extras] = has_extras[rows.block[extras], rows.rhs[extras] - variables.first_extra, rows.lhs[extras]]
     return informed
 

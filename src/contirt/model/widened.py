@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from contirt.arrays import Matrix
+from contirt.errors import ModelError
 from contirt.model.cells import CellMap, cells_of
 from contirt.model.reduced import Reduced, needs_reduction
 from contirt.model.rows import FIXED, Rows
@@ -16,7 +17,10 @@ from contirt.model.table import ParameterTable, layout_of
 
 @dataclass(frozen=True, eq=False)
 class Widened(CellMap):
-    """Each of `rows` is a free parameter of its own: the model's free rows, and then those that were added."""
+    """Each of `rows` is a free parameter of its own: the model's free rows, and then those that were added.
+
+    Any trends come last, as they were.
+    """
 
     rows: Rows
     reduced: Reduced | None
@@ -26,10 +30,25 @@ class Widened(CellMap):
         """`added` may be of any blocks, and must be zero in `table`."""
         rows, named = Rows.joined([table.rows[table.rows.free != FIXED], *([added] if added else [])]), table.variables
         layout = layout_of(Rows.joined([table.rows, *([added] if added else [])]), named, table.family)
+        layout = replace(layout, classes=table.layout.classes)
         free, values = layout.filled(FIXED, len(table.blocks)), layout.defaults(len(table.blocks))
         values.cells[table.rows.block, cells_of(table.rows, named, layout)] = table.rows.value
         free.cells[rows.block, cells_of(rows, named, layout)] = np.arange(len(rows))
+        if layout.moderators:
+            old, new = (
+                cells_of(table.rows, named, each)[:, table.cell < table.layout.unmoderated.size]
+                for each in (table.layout, layout)
+            )
+            block = table.rows.block[table.cell < table.layout.unmoderated.size]
+            positions = table.free.trends.cells[block, :, old]
+            places = len(rows) + np.cumsum(table.is_trend)[positions] - 1
+            free.trends.cells[block, :, new] = np.where(positions == FIXED, FIXED, places)
+            values.trends.cells[block, :, new] = table.values.trends.cells[block, :, old]
         cells = CellMap(free, values)
+        if layout.moderators and needs_reduction(cells):
+            raise ModelError(
+                "With moderators=, the paths that this model omits cannot be tested. See local_dependence()."
+            )
         # The added rows are zero, so they cannot make a factor less determined than it is.
         kept = table.reduced.kept if table.reduced else tuple(range(len(named.factors)))
         reduced = (
@@ -40,4 +59,6 @@ class Widened(CellMap):
     def embedding(self, table: ParameterTable) -> Matrix:
         """(its parameters, the table's): 1 where one is the other."""
         own = table.rows.free[table.rows.free != FIXED]
-        return sparse.csr_array((np.ones(len(own)), (np.arange(len(own)), own)), (self.size, table.size))
+        trends = np.flatnonzero(table.is_trend)
+        places = np.append(np.arange(len(own)), len(self.rows) + np.arange(len(trends)))
+        return sparse.csr_array((np.ones(len(places)), (places, np.append(own, trends))), (self.size, table.size))

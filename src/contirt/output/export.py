@@ -106,6 +106,10 @@ def syntax(solution: Solution, dialect: str | None = None) -> str:
 
 
 def _require_linear(solution: Solution, what: str) -> None:
+    if solution.table.layout.moderators:
+        raise ModelError(
+            f"{what} has no form for moderators, which neither semopy nor lavaan fits. Hand on sem_params()."
+        )
     if not solution.responses.is_linear:
         raise ModelError(
             f"{what} needs a linear model, and {why_not_linear(solution.responses.coding)}, or hand on sem_params()."
@@ -126,10 +130,11 @@ def _block_moments(solution: Solution, scoring: ScoringModel, block: int) -> Sat
     try:
         if not solution.table.is_mixture:
             return saturated_models(responses)[block]
-        weights = np.nan_to_num(class_table(scoring, responses, True).to_numpy()[:, block])
+        group, number = divmod(block, scoring.classes)
+        weights = np.nan_to_num(class_table(scoring, responses, True).to_numpy()[:, number])
         weights *= persons.row_weights()
         weighted = replace(responses, persons=replace(persons, weights=weights, cluster=None).normalised())
-        return replace(saturated_models(weighted)[0], count=float(weights.sum()))
+        return replace(saturated_models(weighted)[group], count=float(weights[responses.members[group]].sum()))
     except NoSaturatedModel as reason:
         raise ModelError(
             f"semopy needs the covariance matrix of the logits, and there is none, because {reason}. "

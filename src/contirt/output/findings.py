@@ -47,7 +47,7 @@ def findings(solution: Solution, measures: FitMeasures, checks: Checks) -> Itera
     if solution.is_structural:
         yield from _effects(solution)
     if solution.table.is_mixture:
-        shares = ", ".join(f"{share:.0%}" for share in solution.proportions())
+        shares = ", ".join(f"{share:.0%}" for share in solution.class_sizes())
         entropy = Classification.of(solution, "").entropy
         yield (
             "Classes",
@@ -64,7 +64,10 @@ def findings(solution: Solution, measures: FitMeasures, checks: Checks) -> Itera
 
 
 def _effects(solution: Solution) -> Iterator[tuple[str, str]]:
-    rows, several = sem_table(solution, standardized=True).dropna(subset="pvalue"), len(solution.table.blocks) > 1
+    rows, several = (
+        sem_table(solution, standardized=True, trends=False).dropna(subset="pvalue"),
+        len(solution.table.blocks) > 1,
+    )
     if len(tested := rows[rows["op"] == "~"]):
         clear = tested[tested["pvalue"] < LEVEL].sort_values("std_all", key=abs, ascending=False)
         largest = [
@@ -189,13 +192,14 @@ def _model_methods(solution: Solution) -> Iterator[str]:
         yield f"Groups were given by {shown(roles.group)}, with {shown(roles.groups[0])} as the reference."
     if spec.classes:
         yield f"The search used {len(solution.starts)} starts."
-    if len(solution.table.blocks) > 1:
+    if len(solution.table.blocks) > 1 or roles.moderators.columns:
         exceptions = f", except {listed(spec.partial, 100)}" * bool(spec.partial)
         yield f"Shared parameters: {', '.join(spec.equal) or 'none'}{exceptions}."
     for label, option in (("Freed", spec.free), ("Direct effects of covariates", spec.direct)):
         if option:
             yield f"{label}: {'; '.join(f'{listed(names, 100)} for {shown(item)}' for item, names in option.items())}."
-    for label, names in (("Covariates", roles.covariates), ("Covariates of class membership", roles.class_covariates)):
+    predictors = roles.covariates, roles.class_covariates, roles.moderators
+    for label, names in zip(("Covariates", "Covariates of class membership", "Moderators"), predictors, strict=True):
         if names.columns:
             yield f"{label}: {listed(names.columns, 100)}."
     if spec.fixed:

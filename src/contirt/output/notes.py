@@ -16,23 +16,33 @@ from contirt.estimation.verdict import cautions
 from contirt.inference.likelihood_ratio import likelihood_ratio
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
-from contirt.model.spec import GROUP_EQUAL
+from contirt.model.spec import GROUP_EQUAL, Spec
 
 
 def model_title(solution: Solution) -> str:
     """The kind of model."""
-    spec, blocks = solution.spec, len(solution.table.blocks)
+    spec, roles = solution.spec, solution.responses.persons.roles
     title = spec.preset.title
     if len(solution.table.factors) > 1:
         title += f" with {len(solution.table.factors)} factors"
-    return title + (f", {blocks} {'latent classes' if spec.classes else 'groups'}" if blocks > 1 else "")
+    parts = [f"{len(roles.groups)} groups"] * bool(roles.groups) + [
+        f"{spec.classes} latent classes"
+    ] * solution.table.is_mixture
+    title += f", {' of '.join(parts)}" * bool(parts)
+    return title + f", moderated by {', '.join(map(str, roles.moderators.columns))}" * bool(roles.moderators.columns)
 
 
 def notes(quantities: Quantities) -> list[str]:
     """Warnings first, then what was done with the data, then how to read the blocks."""
     solution = quantities.solution
     warnings = [f"{type(caution).__name__}: {caution}" for caution in cautions(solution)]
-    return [*warnings, *_item_notes(quantities), *_data_notes(solution), *_block_notes(solution)]
+    return [
+        *warnings,
+        *_item_notes(quantities),
+        *_data_notes(solution),
+        *_moderator_notes(solution),
+        *_block_notes(solution),
+    ]
 
 
 def stated_pvalue(pvalue: float) -> str:
@@ -82,7 +92,10 @@ def _data_notes(solution: Solution) -> Iterator[str]:
     for count, reason in (
         ((~answered).sum(), "no responses"),
         (no_group.sum(), "no group label"),
-        ((answered & ~no_group & ~persons.used).sum(), "a missing covariate"),
+        (
+            (answered & ~no_group & ~persons.used).sum(),
+            "a missing covariate" + " or moderator" * bool(len(persons.moderators)),
+        ),
         ((persons.used & ~persons.counted).sum(), "a weight of zero"),
     ):
         if count:
@@ -122,17 +135,35 @@ def step_notes(solution: Solution) -> Iterator[str]:
         yield f"To have correlated residuals, {listed(coding.index[ogives])} follow the normal ogive Phi(eta / 1.702)."
 
 
+def _moderator_notes(solution: Solution) -> Iterator[str]:
+    spec, moderators = solution.spec, solution.responses.persons.roles.moderators
+    if not moderators.columns:
+        return
+    origin = moderators.table(np.zeros((len(moderators.terms), 1)))
+    values = (f"{name} = {v[0]:.4g}" if v.dtype != object else f"{name} = {shown(v[0])}" for name, v in origin.items())
+    yield f"Parameters are given where {' and '.join(values)}. Their slopes are per unit, or against that level."
+    if len(solution.table.blocks) == 1:
+        yield f"The same for everyone: {_shared(spec)}."
+        if not solution.table.one_scale:
+            yield "No shared alpha and b link persons who differ in the moderators, so their scores cannot be compared."
+        yield from _sharing_test(solution)
+
+
+def _shared(spec: Spec) -> str:
+    if spec.preset.is_lavaan:
+        shared = ", ".join(name for name, own in GROUP_EQUAL.items() if own in spec.equal) or "only what labels tie"
+        return shared + f", except {listed(spec.partial)}" * bool(spec.partial)
+    return (", ".join(spec.equal) or "nothing") + f", except as free= lists for {listed(spec.free)}" * bool(spec.free)
+
+
 def _block_notes(solution: Solution) -> Iterator[str]:
     spec, table = solution.spec, solution.table
     if len(table.blocks) == 1:
         return
     kind = "classes" if spec.classes else "groups"
-    freed = f", except as free= lists for {listed(spec.free)}" if spec.free else ""
-    shared = ", ".join(spec.equal) or "nothing"
-    if spec.preset.is_lavaan:
-        shared = ", ".join(name for name, own in GROUP_EQUAL.items() if own in spec.equal) or "only what labels tie"
-        freed = f", except {listed(spec.partial)}" if spec.partial else ""
-    yield f"Shared by the {kind}: {shared}{freed}. The reference is {shown(table.blocks[0])}."
+    if spec.classes and solution.responses.persons.group is not None:
+        yield "A class has the same items in every group. Its proportion and its theta are each group's own."
+    yield f"Shared by the {kind}: {_shared(spec)}. The reference is {shown(table.blocks[0])}."
     if not table.one_scale:
         linking = "loadings and intercepts" if spec.preset.is_lavaan else "alpha and b"
         yield f"No shared {linking} link the {kind}, so their means and scores cannot be compared."
@@ -149,6 +180,11 @@ def _block_notes(solution: Solution) -> Iterator[str]:
     if table.borrows[table.answered].any():
         thin = solution.responses.coding.index[(table.borrows & table.answered).any(0)]
         yield f"Where a group has under 5 responses to an item, it takes another group's parameters: {listed(thin)}."
+    yield from _sharing_test(solution)
+
+
+def _sharing_test(solution: Solution) -> Iterator[str]:
+    spec = solution.spec
     if spec.pool and spec.equal and not spec.classes:
         yield "The sharing is untested. ct.dif(fit) tests it item by item."
     elif spec.equal and not spec.classes:
@@ -166,7 +202,7 @@ def _configural_note(solution: Solution) -> str:
     verdict = "The data does not reject the sharing."
     if test.pvalue < 0.05:
         search = "fit.score_test()" if solution.spec.preset.is_lavaan else "ct.dif(fit)"
-        verdict = f"The data rejects the sharing, so do not read group differences off this model before {search}."
+        verdict = f"The data rejects the sharing, so do not read differences in theta off this model before {search}."
     pvalue = stated_pvalue(test.pvalue)
     scaled = "scaled " if solution.spec.se == "robust" else ""
     difference = f"{scaled}chi2 difference = {test.statistic:.2f} on {test.df} df"

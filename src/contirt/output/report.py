@@ -147,6 +147,11 @@ def _plan(
         yield partial(plots.information, factor=factor), SIZE, "Where information is high, scores are precise."
         if position == measured[0] or len(model.blocks) > 1:
             yield partial(plots.theta, factor=factor), SIZE, "The distribution of θ that the model estimates."
+    for name in model.roles.moderators.columns:
+        yield partial(plots.theta, moderator=name), SIZE, "How θ varies along a moderator, with any others held."
+        for item in [item for item in solution.spec.free if loads[index.get_loc(item)].any()][:2]:
+            draw = partial(plots.expected_score, items=[item], moderator=name)
+            yield draw, SIZE, "An item that may work differently along a moderator."
     if "b" not in solution.spec.equal or solution.spec.free:
         for block in range(1, min(len(model.blocks), _MOST_BLOCKS)):
             draw = partial(plots.expected_score, block=model.blocks[block], points=False)

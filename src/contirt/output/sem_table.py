@@ -13,12 +13,14 @@ from contirt.arrays import Array, Matrix, diagonal
 from contirt.inference.quantities import chooser, label_of, standard_errors
 from contirt.inference.solution import Solution
 from contirt.inference.standardised import standardise
+from contirt.inference.trends import listed_trends, trend_values
+from contirt.model.blocks import under_blocks
 from contirt.model.listing import Row, block_rows
 from contirt.model.parameters import Parameters
 
 
 class SemRows:
-    """The rows of every block, and then the defined parameters."""
+    """The rows of every block, their trends as regressions on the moderators, and then the defined parameters."""
 
     def __init__(self, solution: Solution) -> None:
         table, self.solution = solution.table, solution
@@ -26,18 +28,23 @@ class SemRows:
         found = [(block, row) for block in range(len(table.blocks)) for row in block_rows(table, block, zeros=zeros)]
         self.blocks, self.rows = [block for block, _ in found], list[Row](row for _, row in found)
         self.cells, self.defined = (self.blocks, [row.cell for row in self.rows]), list(table.formulas.definitions)
+        self.trends = listed_trends(table)
 
     def names(self) -> dict[str, list[object]]:
         """The columns that say what each row is."""
         table, defined = self.solution.table, self.defined
         return {
-            "lhs": [*(row.lhs.name for row in self.rows), *defined],
-            "op": [*(row.op for row in self.rows), *[":="] * len(defined)],
+            "lhs": [*(row.lhs.name for row in self.rows), *(each.label for each in self.trends), *defined],
+            "op": [*(row.op for row in self.rows), *["~"] * len(self.trends), *[":="] * len(defined)],
             "rhs": [
                 *("" if row.rhs is None else row.rhs.name for row in self.rows),
+                *(table.variables.moderators[each.term] for each in self.trends),
                 *(each.line.partition(":=")[2].replace(" ", "") for each in table.formulas.definitions.values()),
             ],
-            "block": [*(table.blocks[block] for block in self.blocks), *[self._no_block] * len(defined)],
+            "block": [
+                *(table.blocks[block] for block in (*self.blocks, *(each.block for each in self.trends))),
+                *[self._no_block] * len(defined),
+            ],
         }
 
     @property
@@ -48,7 +55,7 @@ class SemRows:
     @property
     def labels(self) -> list[str]:
         """The user's label of each row, if it has one."""
-        return [*(row.label for row in self.rows), *self.defined]
+        return [*(row.label for row in self.rows), *[""] * len(self.trends), *self.defined]
 
     def named(self) -> dict[str, int]:
         """The rows that `params` names beside those of items: free paths and covariances, labels and definitions."""
@@ -58,25 +65,30 @@ class SemRows:
             if is_path and row.rhs and table.free.cells[block, row.cell] >= 0:
                 where = label_of([table.blocks[block]] if len(table.blocks) > 1 else [])
                 found[f"{row.lhs.name}{row.op}{row.rhs.name}{where}"] = place
+        for place, each in enumerate(self.trends, len(self.rows)):
+            where = label_of([table.blocks[each.block]] if len(table.blocks) > 1 else [])
+            found[f"{each.label}~{table.variables.moderators[each.term]}{where}"] = place
         for place, label in enumerate(self.labels):
             found |= {label: place} if label and label not in found else {}
         return found
 
-    def _defined(self, parameters: Parameters) -> Array:
-        formulas = self.solution.table.formulas
-        return formulas.named(parameters)[..., len(formulas.labels) :]
+    def _derived(self, parameters: Parameters) -> Array:
+        formulas, moderators = self.solution.table.formulas, self.solution.responses.persons.roles.moderators
+        defined = formulas.named(parameters)[..., len(formulas.labels) :]
+        return np.concatenate([trend_values(self.trends, moderators, parameters), defined], -1)
 
     def values(self, parameters: Parameters) -> Array:
         """(..., rows), at any parameters of the table."""
         if parameters.layout.extras:
             reported = parameters.reported_extras()
             (parameters := parameters.copy()).extras[:] = reported
-        return np.concatenate([parameters.cells[..., *self.cells], self._defined(parameters)], -1) + 0.0
+        return np.concatenate([parameters.cells[..., *self.cells], self._derived(parameters)], -1) + 0.0
 
     def standardised(self, latent_only: bool = False) -> Callable[..., Array]:
         """The same as a function that standardises first, by default at the fit's covariance of the covariates."""
         latent, fitted = len(self.solution.table.factors) if latent_only else None, self.solution.covariate_moments[1]
-        return lambda parameters, cov=fitted: self.values(standardise(parameters, cov, latent))
+        gaps = np.repeat([0.0, np.nan, 0.0], [len(self.rows), len(self.trends), len(self.defined)])
+        return lambda parameters, cov=fitted: self.values(standardise(parameters, cov, latent)) + gaps
 
     @cached_property
     def jacobian(self) -> Matrix:
@@ -85,7 +97,9 @@ class SemRows:
         if table.layout.extras:
             return sparse.csr_array(np.nan_to_num(table.jacobian(self.values, x)))
         own = chooser(table.free.cells[self.cells], table.size)
-        return sparse.vstack([own, table.jacobian(self._defined, x)], format="csr") if self.defined else own
+        return (
+            sparse.vstack([own, table.jacobian(self._derived, x)], format="csr") if self.defined or self.trends else own
+        )
 
     def errors(self) -> Array:
         """Of `values`: zero for what is fixed, and NaN for what is on a boundary or rests on nothing else."""
@@ -95,7 +109,9 @@ class SemRows:
         )
 
 
-def sem_table(solution: Solution, standardized: bool = False, level: float = 0.95) -> pd.DataFrame:
+def sem_table(
+    solution: Solution, standardized: bool = False, level: float = 0.95, *, trends: bool = True
+) -> pd.DataFrame:
     """The table of `sem_params()`."""
     rows, table = SemRows(solution), solution.table
     est, reference = rows.values(solution.parameters), solution.reference(rows.jacobian)
@@ -108,23 +124,23 @@ def sem_table(solution: Solution, standardized: bool = False, level: float = 0.9
             rows.standardised()(solution.parameters),
             np.nan_to_num(table.jacobian(rows.standardised(), solution.x)),
         )
-        is_held = np.pad(np.append(solution.held, False)[table.free.cells[rows.cells]], (0, len(rows.defined)))
+        is_held = np.pad(np.append(solution.held, False)[table.free.cells[rows.cells]], (0, len(est) - len(rows.rows)))
         is_held |= np.isnan(se) & bool(solution.pinned)
         errors = np.where(np.isnan(values) | is_held, np.nan, standard_errors(solution, jacobian))
         errors[errors < 1e-10] = 0.0  # as of a variance of 1
         reach = np.where(errors > 0, solution.reference(jacobian).reach(1 - level) * errors, errors)
         columns |= {"std_lv": rows.standardised(True)(solution.parameters), "std_all": values, "std_all_se": errors}
         columns |= {"std_all_lower": values - reach, "std_all_upper": values + reach}
-    return pd.DataFrame(columns)
+    whole = pd.DataFrame(columns)
+    return whole if trends or not rows.trends else whole.drop(whole.index[len(rows.rows) :][: len(rows.trends)])
 
 
 def by_variable(solution: Solution, parts: list[pd.DataFrame] | list[pd.Series]) -> pd.DataFrame | pd.Series:
     """Each block's table, under an index level `block` if there are several."""
     if len(parts) == 1:
         return parts[0]
-    return pd.concat(parts, keys=range(len(parts)), names=["block"]).rename(
-        index=dict(enumerate(solution.table.blocks)), level=0
-    )
+    whole, positions = pd.concat(parts), np.arange(len(parts)).repeat([len(part) for part in parts])
+    return whole.set_axis(under_blocks(solution.table.blocks, positions, whole.index))
 
 
 def r_squared(solution: Solution) -> pd.Series:

@@ -17,6 +17,7 @@ from contirt.diagnostics.fit_measures import FitMeasures, information_criteria
 from contirt.diagnostics.saturated import MOST_INCOMPLETE_ITEMS, MOST_SCALED_ITEMS, NoSaturatedModel, require_pairs
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
+from contirt.output.moderation import moderation_table
 from contirt.output.notes import model_title, notes
 from contirt.output.pooling import pooling_table
 from contirt.output.sem_table import r_squared, sem_table
@@ -112,6 +113,8 @@ def summarise(quantities: Quantities, measures: Callable[[], FitMeasures], measu
         tables["Pooling"] = pooling_table(quantities)
     if not solution.spec.preset.is_lavaan:
         tables |= _latent_tables(quantities)
+    if solution.table.is_trend.any():
+        tables["Moderation"] = moderation_table(quantities)
     if responses.bound_counts.any():
         shares = bound_shares(solution, ScoringModel.of(solution))
         tables["Share of responses on the bounds"] = shares[shares[["low_observed", "high_observed"]].any(axis=1)]
@@ -120,7 +123,12 @@ def summarise(quantities: Quantities, measures: Callable[[], FitMeasures], measu
 
 def _is_quick(solution: Solution) -> bool:
     responses, items = solution.responses, solution.table.layout.items
-    if solution.table.is_mixture or responses.grid.values.ndim == 1 or items > MOST_INCOMPLETE_ITEMS:
+    if (
+        solution.table.is_mixture
+        or solution.table.layout.moderators
+        or responses.grid.values.ndim == 1
+        or items > MOST_INCOMPLETE_ITEMS
+    ):
         return True  # there is no test
     try:
         for grid in responses.group_grids:
@@ -176,7 +184,7 @@ def _fit_table(measures: FitMeasures, has_plain: bool) -> pd.DataFrame:
 
 def _structural_tables(solution: Solution) -> Iterator[tuple[str, pd.DataFrame]]:
     """lavaan's sections, with the standardised estimates."""
-    rows = sem_table(solution, standardized=True)
+    rows = sem_table(solution, standardized=True, trends=False)
     labels = ["lhs", "op", "rhs", *["block"] * (len(solution.table.blocks) > 1), *["label"] * rows["label"].any()]
     is_variance, is_void = rows["lhs"] == rows["rhs"], (rows["est"] == 0) & (rows["se"] == 0)
     for title, chosen in (
@@ -211,7 +219,7 @@ def _latent_tables(quantities: Quantities) -> Iterator[tuple[str, pd.DataFrame]]
             latent.drop(columns=["proportion", "proportion_se"], errors="ignore").reset_index(drop=True),
         )
     if (solution.spec.syntax or table.covariates or table.class_covariates) and not solution.is_structural:
-        rows = sem_table(solution).drop(columns=["label", "lower", "upper"])
+        rows = sem_table(solution, trends=False).drop(columns=["label", "lower", "upper"])
         between = rows["op"].isin(["~", "~~", ":="]) | ((rows["op"] == "=~") & rows["rhs"].isin(table.factors))
         if (shown := rows[between & (rows["lhs"] != rows["rhs"])]).size:
             yield (

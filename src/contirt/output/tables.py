@@ -27,7 +27,7 @@ def item_contributions(quantities: Quantities) -> dict[str, Array]:
     information = np.array([mean_information(family, model.marginal[k]) for k, family in enumerate(model.families)])
     information *= quantities.items.loads
     shares = information[block, item, factor] / information.sum(1)[block, factor]
-    return {"n": counts[block % len(counts), item], "share": shares}
+    return {"n": counts[solution.table.group_of[block], item], "share": shares}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class LabelledParameters:
             for b in blocks
             for f in factors
         ]
-        has_more = solution.spec.syntax or table.covariates or table.class_covariates
+        has_more = solution.spec.syntax or table.covariates or table.class_covariates or table.layout.moderators
         rows = SemRows(solution) if has_more else None
         named = rows.named() if rows else {}
         chosen = np.array(list(named.values()), dtype=int)
@@ -69,7 +69,7 @@ class LabelledParameters:
         kept = np.isfinite(values) & ~labels.duplicated()
         first = quantities.item_estimates[0].size
         kept[first : first + len(latent)] &= errors[first : first + len(latent)] != 0
-        if len(table.blocks) > 1 and not solution.table.is_mixture:
+        if solution.responses.persons.group is not None:
             kept[first : first + 2 * len(latent) // 3] = True  # the reference's too, so that contrasts can name it
         jacobian = sparse.vstack([quantities.item_jacobian, quantities.latent_jacobian, others], format="csr")
         places = np.flatnonzero(kept)

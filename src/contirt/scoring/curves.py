@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from contirt.arrays import Array
-from contirt.data.grid import DenseGrid
+from contirt.data.grid import DenseGrid, Grid
 from contirt.families import Family, Given, family_of
 from contirt.likelihood.quadrature import rule
 from contirt.model.parameters import Layout, Parameters
@@ -14,15 +14,18 @@ from contirt.model.parameters import Layout, Parameters
 class Curves:
     """Results are (points, items), in the user's units and direction.
 
-    `theta` is (points, factors), and `covariates`, if they act on the items, (points, covariates).
+    `theta` is (points, factors), and `covariates`, if they act on the items, (points, covariates). `parameters` may
+    have a leading axis of points too.
     """
 
     def __init__(self, family: Family, parameters: Parameters, theta: Array, covariates: Array | None = None) -> None:
         self.family, self.coding, self.parameters, self.theta = family, family.coding, parameters, theta
-        self.mean = theta @ parameters.loadings.T + parameters.intercepts  # of the logit, as coded
-        if covariates is not None and parameters.layout.direct:
-            self.mean += covariates @ parameters.coefs[parameters.layout.factors + 1 :]
-        self.given = Given(np.arange(parameters.layout.items), self.mean, self.mean, parameters.psi, parameters.extras)
+        t = np.column_stack([theta, np.ones(len(theta)), *([] if covariates is None else [covariates])])
+        coefs = parameters.coefs[..., : t.shape[1], :]
+        t = t[:, : coefs.shape[-2]]
+        self.mean = t @ coefs if coefs.ndim == 2 else np.einsum("pt,ptj->pj", t, coefs)  # of the logit, as coded
+        extras = np.moveaxis(parameters.extras, -2, 0)
+        self.given = Given(np.arange(parameters.layout.items), self.mean, self.mean, parameters.psi, extras)
 
     def of_items(self, items: Array) -> Curves:
         """Those of these items alone."""
@@ -53,6 +56,17 @@ class Curves:
     def information(self) -> Array:
         """Fisher information about θ, along the direction that the item measures."""
         return self.family.information(self.given) * (self.parameters.loadings**2).sum(1)
+
+
+def given_for(parameters: Parameters, grid: Grid, t: Array) -> Given:
+    """For each response of a grid, from one block's parameters or each person's, and their (θ, 1, covariates)."""
+    size, item = parameters.coefs.shape[-2], grid.per_item(np.arange(grid.shape[0]))
+    if parameters.cells.ndim == 1:
+        eta, shape = grid.product(parameters.coefs, t[:size]), grid.per_item(parameters.by_item[size:])
+    else:
+        own = parameters.by_item.transpose(1, 2, 0)[:, item, grid.per_person(np.arange(grid.shape[1]))]
+        eta, shape = (own[:size] * grid.per_person(t[:size])).sum(0), own[size:]
+    return Given(item, eta, eta, shape[0], shape[1:])
 
 
 def expected_on_bounds(family: Family, parameters: Parameters) -> Array:

@@ -40,4 +40,16 @@ def _from_1(document: Document) -> Document:
     return document | {"items": items, "blocks": blocks, "rounding": False, "by_quadrature": True, "least_psi": None}
 
 
-MIGRATIONS: tuple[Callable[[Document], Document], ...] = (_from_1,)
+def _from_2(document: Document) -> Document:
+    """Version 2 had no moderators, and its blocks were groups or else classes."""
+    return document | {
+        "moderators": [],
+        "moderator_origins": [],
+        "moderator_units": [],
+        "covariate_trends": None,
+        "classes": len(document["blocks"]) if document["group"] is None else None,
+        "blocks": [block | {"trends": []} for block in document["blocks"]],
+    }
+
+
+MIGRATIONS: tuple[Callable[[Document], Document], ...] = (_from_1, _from_2)

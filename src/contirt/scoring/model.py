@@ -12,13 +12,14 @@ import pandas as pd
 from contirt.arrays import Array, diagonal
 from contirt.data.coding import Coding
 from contirt.data.columns import locate
-from contirt.data.persons import Roles
+from contirt.data.persons import Moderators, Roles
 from contirt.errors import ModelError, listed
 from contirt.families import Family, family_of
 from contirt.inference.quantities import ItemQuantities
 from contirt.inference.solution import Solution
 from contirt.likelihood.integration import Integration
 from contirt.model.banks import NOISE
+from contirt.model.links import moderated
 from contirt.model.parameters import Parameters
 from contirt.scoring.curves import Curves
 
@@ -43,6 +44,8 @@ class ScoringModel:
     by_quadrature: bool = False  # whether several factors are scored so, and not by expectation propagation
 
     least_psi: Array | None = None  # (blocks, items): scores take no residual variance to be below this
+    covariate_trends: Array | None = None  # (blocks, moderators, covariates), if there are moderators
+    psi_floor: Array | float = 0.0  # the same as `least_psi`, once it applies to each person
 
     @classmethod
     def of(cls, solution: Solution, x: Array | None = None, moments: tuple[Array, Array] | None = None) -> ScoringModel:
@@ -63,6 +66,7 @@ class ScoringModel:
             table.measures.sum((0, 2)) > 0,
             solution.problem.integration.nodes is not None,
             (_predictive_psi if solution.spec.pool else _least_psi)(solution) if x is None else None,
+            solution.covariate_sample.trends() if table.layout.moderators else None,
         )
 
     @cached_property
@@ -70,20 +74,53 @@ class ScoringModel:
         """With no ψ below `least_psi`."""
         if self.least_psi is None:
             return self
+        if self.parameters.layout.moderators:
+            return replace(self, psi_floor=self.least_psi, least_psi=None)
         parameters = self.parameters.copy()
         np.maximum(parameters.psi, self.least_psi, out=parameters.psi)
         return replace(self, parameters=parameters, least_psi=None)
 
+    @np.errstate(over="ignore", invalid="ignore")  # scoring refuses such persons
+    def of_persons(self, moderators: Array | None, covariates: bool) -> Parameters:
+        """The parameters given the covariates, or else `marginal`. With moderators, as (persons, blocks, cells)."""
+        if moderators is None or not len(moderators):
+            return self.parameters if covariates else self.marginal
+        own = moderated(self.parameters, moderators)
+        np.maximum(own.psi, self.psi_floor, out=own.psi)
+        return own if covariates else own.marginal(self._covariates_at(moderators), self.covariate_cov)
+
+    def _covariates_at(self, moderators: Array) -> Array:
+        assert self.covariate_trends is not None
+        return self.covariate_mean + (moderators.T @ self.covariate_trends).swapaxes(0, 1)
+
+    def at(self, moderators: Array) -> ScoringModel:
+        """The model without moderators that holds where their terms have these values."""
+        return replace(
+            self,
+            roles=replace(self.roles, moderators=Moderators()),
+            parameters=Parameters((own := moderated(self.parameters, moderators[:, None])).layout, own.cells[0]),
+            covariate_mean=self._covariates_at(moderators[:, None])[0],
+            covariate_trends=None,
+        )
+
+    @property
+    def classes(self) -> int:
+        """The number of blocks in each group."""
+        return self.parameters.layout.classes
+
     @property
     def is_mixture(self) -> bool:
-        """Whether the blocks are latent classes."""
+        """Whether there are several latent classes."""
         return self.parameters.layout.class_terms > 0
 
     @cached_property
     def families(self) -> list[Family]:
         """The distribution of the responses in each block."""
-        groups = self.roles.groups or [None] * len(self.blocks)
-        return [family_of(self.coding.within(group), self.parameters.layout.correlated) for group in groups]
+        found = [
+            family_of(self.coding.within(group), self.parameters.layout.correlated)
+            for group in self.roles.groups or [None]
+        ]
+        return [family for family in found for _ in range(self.classes)]
 
     @cached_property
     def integration(self) -> Integration:
@@ -103,7 +140,9 @@ class ScoringModel:
     def has_equal_slopes(self) -> bool:
         """Whether this is a Rasch model, in which the number right is all that matters."""
         loadings = self.parameters.loadings
-        return bool(self.families[0].sums_suffice and (loadings == loadings[:, :1]).all())
+        return bool(
+            self.families[0].sums_suffice and (loadings == loadings[:, :1]).all() and not self.roles.moderators.columns
+        )
 
     @property
     def too_steep(self) -> Array:
@@ -162,9 +201,22 @@ def _least_psi(solution: Solution) -> Array | None:
     parameters = solution.parameters
     reach = parameters.loadings @ parameters.total_effects()
     common = ((reach @ parameters.disturbance) * reach).sum(-1)
+    if solution.table.layout.moderators:
+        return _least_moderated_psi(solution, common)
     # Were all else known, each would have this error. Only those near it are worth the inverse of the information.
     known = np.append(abs(np.diag(solution.information)) + 1e-300, np.inf)[solution.table.free.psi] ** -0.5
     if not (parameters.psi < np.minimum(0.5 * common, MOST_INFLATION * known)).any():
         return None
     errors = np.minimum(solution.variance_errors, 0.5 * common)
     return np.where(errors > parameters.psi, errors, 0.0) if (errors > parameters.psi).any() else None
+
+
+def _least_moderated_psi(solution: Solution, common: Array) -> Array | None:
+    """A log has no error to speak of at zero. There it is that of a variance about what the other items predict."""
+    precisions = common / np.maximum(solution.parameters.psi, 1e-3 * common + 1e-300)
+    loads = solution.table.acts.loadings.astype(float)
+    others = np.maximum(((loads @ loads.mT > 0) * precisions[:, None]).sum(-1) - precisions, 0)
+    counts = solution.responses.item_counts[solution.table.group_of] / (1 + solution.table.layout.moderators)
+    errors = np.minimum(np.sqrt(2 / np.maximum(counts, 1)) * common / (1 + others), 0.5 * common)
+    is_low = (errors > solution.lowest_psi) & (solution.table.free.psi >= 0)
+    return errors * is_low if is_low.any() else None

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array
-from contirt.data.columns import as_frame, lookalike, misreading, plain, with_products
+from contirt.data.columns import as_frame, locate, lookalike, misreading, plain, with_products
 from contirt.data.grid import Grid, SparseGrid
 from contirt.data.persons import Covariates, Persons, Roles
 from contirt.data.responses import Responses
@@ -51,10 +51,30 @@ def read_new(model: ScoringModel, data: Any, *, covariates: bool = False, block:
             frame = with_products(frame, products, set().union(*model.coding.missing_codes))
         grid = read_wide(frame, model.coding, _present(model, frame))
     if block is not None:
-        frame = frame.copy(deep=False)
-        frame[roles.group] = pd.Series([model.blocks[model.block_position(block)]] * len(frame), dtype=object).array
+        frame, label = frame.copy(deep=False), roles.groups[locate([block], roles.groups, "block=", "group")[0]]
+        frame[roles.group] = pd.Series([label] * len(frame), dtype=object).array
     _require_columns(frame, roles)
     return Responses(model.coding, grid, Persons.match(frame, grid.person_counts > 0, roles))
+
+
+def read_moderators(model: ScoringModel, values: Any) -> Array:
+    """The terms of the moderators, from a value for some of them. The others are at their origin."""
+    moderators = model.roles.moderators
+    if not moderators.columns:
+        raise ModelError("This takes values of moderators, and the model has none. Fit it with moderators=.")
+    values = values.to_dict() if isinstance(values, pd.Series) else values
+    if not isinstance(values, Mapping) or any(map(pd.api.types.is_list_like, values.values())):
+        raise DataError(
+            f"Give one value for some of {listed(moderators.columns)}, as in {{{shown(moderators.columns[0])}: ...}}."
+        )
+    locate(list(values), moderators.columns, "at()", "moderator")
+    origin = moderators.table(np.zeros((len(moderators.terms), 1)))
+    design = moderators.design(pd.DataFrame(origin | {name: [value] for name, value in values.items()}))[:, 0]
+    if np.isnan(design).any():
+        raise DataError(
+            f"The value of moderator {shown(moderators.terms[np.isnan(design).argmax()][0])} is missing. Give one."
+        )
+    return design
 
 
 def _products(names: list[Hashable], frame: pd.DataFrame) -> dict[str, list[str]]:
@@ -141,6 +161,11 @@ def _require_columns(frame: pd.DataFrame, roles: Roles) -> None:
         raise DataError(
             f"Persons are scored within their group, and the data has no column {shown(roles.group)}. "
             f"Add it, or put everyone in one of {listed(roles.groups)} with block=."
+        )
+    if lacking := [column for column in roles.moderators.columns if column not in frame.columns]:
+        raise DataError(
+            f"Scores depend on the moderators, and the data lacks {listed(lacking)}. Add them, or give everyone the "
+            "same values with calibration.at()."
         )
     if lacking := [c for c in (*roles.covariates.columns, *roles.class_covariates.columns) if c not in frame.columns]:
         raise DataError(f"The data lacks the covariates {listed(lacking)}. Add them, or pass covariates=False.")

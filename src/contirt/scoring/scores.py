@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from contirt.arrays import Array, apply, cholesky, outer, spans
-from contirt.data.grid import Grid
+from contirt.arrays import Array, apply, cholesky, invert, outer, spans
+from contirt.data.grid import DenseGrid, Grid
 from contirt.data.responses import Responses
 from contirt.errors import DataError, ModelError, require_choice, require_flag, shown
 from contirt.families import Family
 from contirt.likelihood import classes
 from contirt.likelihood.batch import Batch, design_of, make_batch, same_totals
-from contirt.likelihood.component import Component
 from contirt.likelihood.gaussian import NormalPosterior, ThetaPosterior
 from contirt.likelihood.integration import Integration
+from contirt.likelihood.moderated import bound
 from contirt.likelihood.passes import Pass
 from contirt.likelihood.quadrature import Integrand
 from contirt.model.parameters import Parameters
@@ -40,7 +40,7 @@ class Scored:
     coded: Grid
     batch: Batch
     family: Family
-    parameters: Parameters  # of all blocks: given the covariates or marginal, as was asked
+    parameters: Parameters  # from `ScoringModel.of_persons`
     log_prior: Array | None  # of the classes, if there are any
 
     def integrated(self, integration: Integration) -> Pass:
@@ -55,7 +55,7 @@ class Scored:
     @property
     def blocks(self) -> list[Any]:
         """The positions of their group, or of the classes."""
-        return [self.batch.group] if self.log_prior is None else list(range(len(self.log_prior)))
+        return self.model.parameters.layout.blocks_of(int(self.batch.group))
 
     @property
     def shares(self) -> Array:
@@ -80,22 +80,21 @@ class Scored:
 
     def _maximum(self, block: int) -> tuple[Array, Array]:
         factors, variances = len(self.model.factors), np.diag(self.model.marginal.disturbance[block])
-        mean, cov = self._mode(Component(self.parameters[block], flat_prior=True))
+        mean, cov = self._mode(self.parameters[block], flat_prior=True)
         # To a factor with no items of its own, those below it are indicators, and their disturbances are errors.
         for higher in np.flatnonzero(~self.model.parameters.loadings[block].any(0)):
             parameters = self.parameters[block].copy()
-            direction = np.linalg.solve(
-                parameters.total_effects(), self.model.parameters[block].total_effects()[:, higher]
-            )
+            whole = self.model.of_persons(self.batch.moderators, True)[block].total_effects()[..., higher, None]
+            direction = np.linalg.solve(parameters.total_effects(), whole)[..., 0]
             parameters.disturbance[:] += 100 * _UNBOUNDED * variances[higher] * outer(direction)
-            own_mean, own_cov = self._mode(Component(parameters))
+            own_mean, own_cov = self._mode(parameters)
             mean[higher], cov[higher, higher] = own_mean[higher], own_cov[higher, higher]
         mean, cov = mean[:factors], cov[:factors, :factors]
         lost = np.einsum("kkn->kn", cov) > _UNBOUNDED * variances[:, None]
         return np.where(lost, np.nan, mean), np.where(lost, np.nan, cov)
 
-    def _mode(self, component: Component) -> tuple[Array, Array]:
-        normal = NormalPosterior(component, self.batch)
+    def _mode(self, parameters: Parameters, flat_prior: bool = False) -> tuple[Array, Array]:
+        normal = NormalPosterior(*bound(parameters, self.batch, flat_prior=flat_prior))
         return Integrand(normal).mode(1e-20)[:2] if self.batch.terms else (normal.mean, normal.cov)
 
 
@@ -103,24 +102,46 @@ def scored_batches(model: ScoringModel, responses: Responses, *, covariates: boo
     """Everyone who can be scored, in batches. With `covariates`, those enter the prior of θ and of the classes."""
     require_flag("covariates", covariates)
     persons, grid = responses.persons, responses.grid
-    parameters = model.parameters if covariates else model.marginal
-    able = grid.person_counts > 0
+    able, layout = (grid.person_counts > 0) & ~np.isnan(persons.moderators).any(0), model.parameters.layout
     if persons.group is not None:
         able &= persons.group >= 0
     for group, members in enumerate(persons.members(able & persons.used if covariates else able)):
-        family, size = model.families[group], max(_VALUES / grid.width, 1024)
+        blocks = layout.blocks_of(group)
+        family, size = model.families[blocks[0]], max(_VALUES / grid.width, 1024)
         size = size if family.is_normal_inside else min(size, _INTEGRATED_PERSONS)
+        if layout.moderators:
+            size = min(size, max(8 * _VALUES / (len(model.blocks) * layout.unmoderated.size), 64))
         for span in spans(members.stop if isinstance(members, slice) else len(members), size):
             chosen = span if isinstance(members, slice) else members[span]
-            coded = grid.take(chosen)
-            _require_parameters(model, responses, group, coded, chosen)
+            coded, moderators = grid.take(chosen), persons.moderators[:, chosen] if layout.moderators else None
+            _require_parameters(model, responses, blocks[0], coded, chosen)
+            parameters = model.of_persons(moderators, covariates)
+            if moderators is not None:
+                coded = DenseGrid(coded.table())
+                _require_distributions(parameters, blocks, persons.index[chosen])
             batch = make_batch(coded, family, persons.covariates[: parameters.layout.covariates, chosen])
             log_prior = None
             if model.is_mixture:
-                log_prior = np.log(model.proportions)[:, None]
+                log_prior = np.log(model.proportions[blocks] / model.proportions[blocks].sum())[:, None]
                 if covariates:
-                    log_prior = classes.log_prior(parameters.logits, design_of(persons.class_covariates[:, chosen]))
-            yield Scored(model, chosen, coded, replace(batch, group=group), family, parameters, log_prior)
+                    design = design_of(persons.class_covariates[:, chosen])
+                    log_prior = classes.log_prior(model.parameters.logits[blocks], design)
+            batch = replace(batch, group=group, moderators=moderators)
+            yield Scored(model, chosen, coded, batch, family, parameters, log_prior)
+
+
+@np.errstate(all="ignore")
+def _require_distributions(parameters: Parameters, blocks: list[int], index: pd.Index) -> None:
+    """Far from the moderators that were fitted, three correlations may not agree, or a variance may overflow."""
+    own = parameters[blocks]
+    is_valid: Array = ((own.psi > 1e-30) & (own.psi < 1e30)).all(-1) & (np.diff(own.extras, axis=-2) > 0).all((-1, -2))
+    for matrices in own.covariance_matrices():
+        is_valid &= np.isfinite(invert(np.moveaxis(matrices, 0, -1))[1].T) if matrices.size else True
+    if not is_valid.all():
+        raise DataError(
+            f"Row {shown(index[is_valid.all(1).argmin()])} has moderators so far from those that were fitted that "
+            "the model describes no distribution there. Correct them, or leave the row out."
+        )
 
 
 def _require_parameters(
@@ -158,8 +179,8 @@ def theta_arrays(
         means, variances = scored.estimates(method)
         mean, variance, likeliest = means[0], variances[0], scored.blocks[0]
         if len(means) > 1:
-            likeliest = scored.shares.argmax(0)
-            shares = (scored.shares if model.one_scale else np.eye(len(means))[:, likeliest])[:, None]
+            likeliest = likeliest + (number := scored.shares.argmax(0))
+            shares = (scored.shares if model.one_scale else np.eye(len(means))[:, number])[:, None]
             mean = (shares * means).sum(0)
             variance = (shares * (variances + (means - mean) ** 2)).sum(0)
         theta[:, scored.persons], se[:, scored.persons], block[scored.persons] = mean, np.sqrt(variance), likeliest
@@ -180,12 +201,14 @@ def theta_table(model: ScoringModel, responses: Responses, method: str, covariat
 
 def class_table(model: ScoringModel, responses: Responses, covariates: bool) -> pd.DataFrame:
     """The table of `class_probabilities()`."""
-    if model.roles.group is not None:
+    if model.blocks == model.roles.groups:
         raise ModelError("Class probabilities belong to a mixture, and this model has observed groups. Use ct.mixture.")
-    shares = np.full((len(model.blocks), responses.grid.shape[1]), np.nan)
+    shares = np.full((model.classes, responses.grid.shape[1]), np.nan)
     for scored in scored_batches(model, responses, covariates=covariates):
         shares[:, scored.persons] = scored.shares
-    return pd.DataFrame(shares.T, responses.persons.index, pd.Index(model.blocks, name="class"), copy=False)
+    return pd.DataFrame(
+        shares.T, responses.persons.index, pd.Index(np.arange(model.classes) + 1, name="class"), copy=False
+    )
 
 
 def draw_theta(

@@ -10,37 +10,41 @@ import numpy as np
 from contirt.arrays import Array
 from contirt.data.grid import Grid
 from contirt.data.responses import Responses
-from contirt.families import Family, Given
+from contirt.families import Family
 from contirt.likelihood import classes
 from contirt.likelihood.batch import design_of
 from contirt.model.parameters import Parameters
+from contirt.scoring.curves import given_for
 from contirt.scoring.model import ScoringModel
 
 
 def draw_latent(parameters: Parameters, covariates: Array, rng: np.random.Generator) -> Array:
     """(factors, persons): θ in one block, given (covariates, persons)."""
     factors = parameters.layout.factors
-    noise = np.linalg.cholesky(parameters.disturbance) @ rng.standard_normal((factors, covariates.shape[1]))
-    return parameters.total_effects() @ (parameters.paths[:, factors:] @ design_of(covariates) + noise)
+    noise = _times(np.linalg.cholesky(parameters.disturbance), rng.standard_normal((factors, covariates.shape[1])))
+    return _times(parameters.total_effects(), _times(parameters.paths[..., factors:], design_of(covariates)) + noise)
+
+
+def _times(matrices: Array, vectors: Array) -> Array:
+    """One matrix, or each person's, times (rows, persons)."""
+    return matrices @ vectors if matrices.ndim == 2 else np.einsum("nkl,ln->kn", matrices, vectors)
 
 
 def draw_responses(
     family: Family, parameters: Parameters, pattern: Grid, theta: Array, covariates: Array, rng: np.random.Generator
 ) -> Array:
     """Coded responses of one block, wherever `pattern` has one."""
-    layout, shape = parameters.layout, pattern.values.shape
-    t = np.vstack([theta, design_of(covariates)])[: len(parameters.coefs)]
-    mean = pattern.product(parameters.coefs, t)
-    among = list(layout.correlated)
-    sd = np.sqrt(parameters.psi)
-    sd[among] = 0.0
-    residual = pattern.per_item(sd) * rng.standard_normal(shape)
+    given, among = (
+        given_for(parameters, pattern, np.vstack([theta, design_of(covariates)])),
+        parameters.layout.correlated,
+    )
+    residual = np.sqrt(given.psi) * rng.standard_normal(pattern.values.shape)
     if among:
-        root = np.zeros((len(among), layout.items))
-        root[:, among] = np.linalg.cholesky(parameters.residual + np.diag(parameters.psi[among])).T
-        residual += pattern.product(root, rng.standard_normal((len(among), pattern.shape[1])))
-    item, psi, extras = map(pattern.per_item, (np.arange(layout.items), parameters.psi, parameters.extras))
-    values = family.draw(Given(item, mean, mean, psi, extras), residual, rng)
+        root = np.linalg.cholesky(parameters.covariance_matrices()[1])
+        shared = _times(root, rng.standard_normal((len(among), pattern.shape[1])))
+        places = np.eye(parameters.layout.items)[list(among)]
+        residual = np.where(pattern.per_item(places.max(0) > 0), pattern.product(places, shared), residual)
+    values = family.draw(given, residual, rng)
     return np.where(np.isnan(pattern.values), np.nan, values)
 
 
@@ -55,37 +59,38 @@ def simulate_like(model: ScoringModel, responses: Responses, rng: np.random.Gene
     block = np.zeros(grid.shape[1], dtype=int) if persons.group is None else persons.group
     if model.is_mixture:
         design = design_of(np.nan_to_num(persons.class_covariates))
-        block = draw_blocks(classes.log_prior(model.parameters.logits, design), len(block), rng)
+        log_prior = np.zeros((model.classes, len(block)))
+        for group, members in enumerate(persons.members(block >= 0)):
+            logits = model.parameters.logits[model.parameters.layout.blocks_of(group)]
+            log_prior[:, members] = classes.log_prior(logits, design[:, members])
+        block = block * model.classes + draw_blocks(log_prior, len(block), rng)
     covariates = np.nan_to_num(persons.covariates)
-
-    def drawn(position: int, members: Array) -> Array:
-        return draw_latent(model.parameters[position], covariates[:, members], rng)
-
-    return _filled(model, model.parameters, responses, block, drawn, rng)
+    return _filled(
+        model, True, responses, block, lambda own, members: draw_latent(own, covariates[:, members], rng), rng
+    )
 
 
 def responses_given(
     model: ScoringModel, responses: Responses, theta: Array, block: Array, rng: np.random.Generator, covariates: bool
 ) -> Responses:
     """The same at (factors, persons) `theta` and in these blocks, with or without the covariates' effects on items."""
-    parameters = model.parameters if covariates else model.marginal
-    return _filled(model, parameters, responses, block, lambda _, members: theta[:, members], rng)
+    return _filled(model, covariates, responses, block, lambda _, members: theta[:, members], rng)
 
 
 def _filled(
     model: ScoringModel,
-    parameters: Parameters,
+    with_covariates: bool,
     responses: Responses,
     block: Array,
-    theta: Callable[[int, Array], Array],
+    theta: Callable[[Parameters, Array], Array],
     rng: np.random.Generator,
 ) -> Responses:
-    grid, covariates = responses.grid, np.nan_to_num(responses.persons.covariates)
+    grid, persons = responses.grid, responses.persons
+    covariates, moderators = np.nan_to_num(persons.covariates), np.nan_to_num(persons.moderators)
     values = np.full(grid.values.shape, np.nan)
     for position, family in enumerate(model.families):
         members = np.flatnonzero(block == position)
-        drawn = draw_responses(
-            family, parameters[position], grid.take(members), theta(position, members), covariates[:, members], rng
-        )
+        own = model.of_persons(moderators[:, members], with_covariates)[position]
+        drawn = draw_responses(family, own, grid.take(members), theta(own, members), covariates[:, members], rng)
         values[np.broadcast_to(grid.per_person(block == position), values.shape)] = drawn.ravel()
     return replace(responses, grid=grid.with_values(values))

@@ -13,17 +13,18 @@ import pandas as pd
 from contirt.arrays import Array, diagonal
 from contirt.data.coding import Coding, read_codes
 from contirt.data.columns import to_labels
-from contirt.data.persons import Covariates, Roles
+from contirt.data.persons import Covariates, Moderators, Roles
 from contirt.errors import DataError
 from contirt.families import family_of
 from contirt.files import write_atomically
+from contirt.model.blocks import block_names
 from contirt.model.parameters import Layout, Parameters
 from contirt.scoring.migrations import MIGRATIONS
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.names import decode_name, encode_name
 
 FORMAT = "contirt calibration"
-VERSION = 2
+VERSION = 3
 _LARGEST = 1e40
 _ITEM_FIELDS = {
     "low": float,
@@ -52,6 +53,11 @@ def save_model(model: ScoringModel, path: str | os.PathLike[str]) -> None:
         "group": encode_name(roles.group),
         "covariates": _write_covariates(roles.covariates),
         "class_covariates": _write_covariates(roles.class_covariates),
+        "moderators": _write_covariates(roles.moderators),
+        "moderator_origins": roles.moderators.origins,
+        "moderator_units": roles.moderators.units,
+        "covariate_trends": None if model.covariate_trends is None else model.covariate_trends.tolist(),
+        "classes": layout.classes if model.blocks != roles.groups else None,
         "direct": layout.direct,
         "correlated": layout.correlated,
         "items": [
@@ -72,7 +78,9 @@ def save_model(model: ScoringModel, path: str | os.PathLike[str]) -> None:
                 **{matrix: _with_gaps(model.parameters.view(matrix)[place]) for matrix in layout.shapes},
                 "steps": coding.group_steps[block].tolist() if block in coding.group_steps else None,
             }
-            for place, block in enumerate(model.blocks)
+            for place, block in enumerate(
+                np.repeat(np.fromiter(roles.groups, object), layout.classes) if roles.groups else model.blocks
+            )
         ],
     }
     write_atomically(_as_path(path), json.dumps(document, indent=1, allow_nan=False) + "\n")
@@ -165,6 +173,16 @@ def _read_covariates(stored: list[dict[str, Any]]) -> Covariates:
     return Covariates(tuple(decode_name(each["name"]) for each in stored), levels)
 
 
+def _read_moderators(document: dict[str, Any]) -> Moderators:
+    named = _read_covariates(document["moderators"])
+    origins, units = (
+        _numbers([document], f"moderator_{name}", (len(named.terms),))[0] for name in ("origins", "units")
+    )
+    _require((units > 0).all(), "a moderator's unit is not positive")
+    _require(len(set(named.columns)) == len(named.columns), "a moderator is repeated")
+    return Moderators(named.columns, named.levels, tuple(origins.tolist()), tuple(units.tolist()))
+
+
 def _read_coding(document: dict[str, Any]) -> Coding:
     items, blocks = document["items"], [block for block in document["blocks"] if block["steps"] is not None]
     steps = _numbers(blocks, "steps", (len(items),)) if blocks else np.empty((0, len(items)))
@@ -187,18 +205,21 @@ def _read_coding(document: dict[str, Any]) -> Coding:
 
 def _read(document: dict[str, Any]) -> ScoringModel:
     coding, blocks, factors = _read_coding(document), document["blocks"], _names(document["factors"], "factors")
-    labels, group, count = (
-        _labels([block["name"] for block in blocks], "blocks"),
-        decode_name(document["group"]),
-        len(coding.items),
-    )
+    group, count, classes = decode_name(document["group"]), len(coding.items), document["classes"]
+    _require(classes is None or (type(classes) is int and classes > 0), "the number of classes is malformed")
+    names = [block["name"] for block in blocks]
+    groups = () if group is None else _labels(names[:: classes or 1], "blocks")
+    labels = block_names(groups, classes)
+    stated = np.repeat(np.fromiter(groups, object), classes or 1).tolist() if groups else list(labels)
+    _require(list(map(decode_name, names)) == stated, "the blocks do not agree with their groups and classes")
     covariates, class_covariates = (
         _read_covariates(document["covariates"]),
         _read_covariates(document["class_covariates"]),
     )
     if group is not None:
         _require(_labels([document["group"]], "columns")[0] not in coding.items, "the group's column is an item")
-    roles = Roles(group, () if group is None else labels, None, None, covariates, class_covariates)
+    moderators = _read_moderators(document)
+    roles = Roles(group, groups, covariates=covariates, class_covariates=class_covariates, moderators=moderators)
     correlated = tuple(document["correlated"])
     _require(all(type(item) is int and 0 <= item < count for item in correlated), "correlated names no item")
     _require(len(set(correlated)) == len(correlated), "correlated repeats an item")
@@ -208,8 +229,9 @@ def _read(document: dict[str, Any]) -> ScoringModel:
         "a flag is not true or false",
     )
     size = len(covariates.terms)
-    class_terms = 1 + len(class_covariates.terms) if group is None and len(labels) > 1 else 0
-    layout = Layout(count, len(factors), size, document["direct"], family_of(coding).extras, correlated, class_terms)
+    class_terms, terms = 1 + len(class_covariates.terms) if (classes or 1) > 1 else 0, len(moderators.terms)
+    extras = family_of(coding).extras
+    layout = Layout(count, len(factors), size, document["direct"], extras, correlated, class_terms, terms, classes or 1)
     matrices = [
         _optional(blocks, name, layout.defaults().extras) if name == "extras" else _numbers(blocks, name, shape)
         for name, shape in layout.shapes.items()
@@ -228,6 +250,7 @@ def _read(document: dict[str, Any]) -> ScoringModel:
         _numbers(document["items"], "indicator", kind=bool),
         document["by_quadrature"],
         None if document["least_psi"] is None else _numbers([document], "least_psi", (len(blocks), count))[0],
+        _numbers([document], "covariate_trends", (len(blocks), terms, size))[0] if terms else None,
     )
     _check_parameters(model)
     _check_parameters(model.for_scores)

@@ -30,10 +30,8 @@ def sampling_errors(solution: Solution, terms: Callable[[ScoringModel], Array], 
         return (ends[0] - ends[1]) / 2
 
     jacobian = np.zeros((len(change(np.empty(0))), len(steps)))
-    latent = (
-        np.unique(table.free.cells[:, table.layout.slices["paths"].start :]) if solution.has_paths else np.empty(0, int)
-    )
-    for position in latent[latent >= 0]:  # these move θ's reported scale
+    latent = table.latent_positions if solution.has_paths else np.empty(0, int)
+    for position in latent:  # these move θ's reported scale
         jacobian[:, position] = change(np.array([position])).sum(1)
     for positions in table.free.by_item[blocks, :, items].T:  # one kind of cell, of all items at once
         positions = np.where(np.isin(positions, latent), -1, positions)

@@ -77,7 +77,8 @@ def select_classes(
     Parameters
     ----------
     fit
-        A mixture, whose data and options every row keeps, or a fit without groups, whose classes then share nothing.
+        A mixture, whose data and options every row keeps, or another fit. Its classes then share nothing, or with
+        moderators what its `equal=` has.
     classes
         The numbers of classes, such as `range(1, 5)`.
     replicates
@@ -94,6 +95,8 @@ def select_classes(
     counts = _checked(given.responses, classes, replicates)
     require_jobs(n_jobs)
     spec = replace(given.spec, engine="native")
+    if spec.classes is None and given.responses.persons.group is not None:  # those were the groups' options
+        spec = replace(spec, equal=(), free={} if not spec.fixed else spec.free)
     if starts is not None:
         require_count("starts", starts)
         spec = replace(spec, starts=int(starts))
@@ -136,10 +139,6 @@ def _counted(classes: int) -> str:
 def _checked(responses: Responses, classes: Any, replicates: int) -> list[int]:
     """The numbers of classes in rising order, if the request can be met."""
     responses.require_persons("A mixture")
-    if responses.persons.group is not None:
-        raise ModelError(
-            "group= cannot be combined with latent classes. Fit ct.mixture with the column in class_covariates=."
-        )
     require_count("replicates", replicates, 0)
     if replicates and responses.persons.cluster is not None:
         raise ModelError(
@@ -161,7 +160,7 @@ def _measures(solution: Solution) -> dict[str, float]:
         "llf": solution.llf,
         "icl": criteria["bic"] + 2 * classification.uncertainty,
         "entropy": classification.entropy,
-        "smallest_class": float(solution.proportions().min()),
+        "smallest_class": float(solution.class_sizes().min()),
     }
 
 
@@ -176,13 +175,13 @@ def _doubts(solutions: dict[int, Solution], count: int) -> Iterator[str]:
         yield f"The log-likelihood is below that of {_counted(better[-1])}, so it is a local maximum: raise starts=."
     elif [start.status for start in solution.starts].count("best") == 1:
         yield "Only one start reached this log-likelihood, so a higher one may exist: raise starts=."
-    if count > 1 and (members := solution.proportions().min() * solution.responses.nobs) < _FEWEST_MEMBERS:
+    if count > 1 and (members := solution.class_sizes().min() * solution.responses.nobs) < _FEWEST_MEMBERS:
         yield f"The smallest class has only about {members:.0f} persons."
 
 
 def _test(null: Solution, general: Solution, replicates: int, seed: int, n_jobs: int | None) -> dict[str, float]:
     """The parametric bootstrap of twice the gain in log-likelihood."""
-    count, statistic = len(general.table.blocks), max(2 * (general.llf - null.llf), 0.0)
+    count, statistic = general.table.layout.classes, max(2 * (general.llf - null.llf), 0.0)
     # Simulated statistics are around twice the added parameters, and further starts raise them by far less than that.
     remote = statistic > 10 * (general.table.npar - null.table.npar + 5)
     seeds = np.random.default_rng([seed, count]).integers(2**63, size=replicates).tolist()

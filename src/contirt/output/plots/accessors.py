@@ -17,6 +17,7 @@ from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
 from contirt.output.plots import curves, decisions, distributions, misfit
 from contirt.output.plots.canvas import MOST_LINES
+from contirt.output.plots.moderation import Along, curves_along, theta_along
 from contirt.output.plots.path import path_diagram
 from contirt.output.plots.sample import Sample
 from contirt.output.plots.structure import Structure
@@ -49,6 +50,14 @@ class CalibrationPlots:
     def _answered(self) -> Array | None:
         return None
 
+    @property
+    def _unmoderated(self) -> Sample | None:
+        """A moderated model is drawn at its origin, where the fitted persons are not."""
+        return None if self._model.roles.moderators.columns else self._observed
+
+    def _along(self, moderator: Hashable, count: int, tail: float) -> Along:
+        return Along.of(self._model, moderator, self._fitted.responses if self._fitted else None, count, tail)
+
     def operating(
         self,
         ax: Axes | None = None,
@@ -71,20 +80,25 @@ class CalibrationPlots:
         block: Hashable | None = None,
         factor: str | None = None,
         points: bool = True,
+        moderator: Hashable | None = None,
     ) -> Axes:
         """The mean raw score against θ. A fit adds the observed means in bands of plausible θ.
 
         One item is drawn for every block unless `block` names one, and over single responses unless `points=False`.
+        With a `moderator` it is drawn at each level, or at three values.
         """
         model = self._model
+        if moderator is not None:
+            view = View.of(model, items, block, factor).with_bounds()
+            return curves_along(ax, self._along(moderator, 3, 0.1), view)
         chosen = None if items is None else item_positions(model, items)
         if chosen is None or len(chosen) > 1:
-            return curves.expected_scores(ax, View.of(model, items, block, factor).with_bounds(), self._observed)
+            return curves.expected_scores(ax, View.of(model, items, block, factor).with_bounds(), self._unmoderated)
         blocks = np.flatnonzero(model.available[:, chosen[0]])[:MOST_LINES].tolist()
         if block is not None or not blocks:
             blocks = [model.block_position(block)]
         view = View.of(model, items, model.blocks[blocks[0]], factor).with_bounds()
-        return curves.expected_score(ax, view, blocks, self._observed, points)
+        return curves.expected_score(ax, view, blocks, self._unmoderated, points)
 
     def information(
         self, ax: Axes | None = None, *, items: Any = None, block: Hashable | None = None, factor: str | None = None
@@ -96,9 +110,12 @@ class CalibrationPlots:
         """The score on `target` that has the same θ as each on `source`, items or lists. A fit adds a 95% band."""
         return curves.equating(ax, Conversion.of(self._model, source, target, block), self._fitted)
 
-    def theta(self, ax: Axes | None = None, *, factor: str | None = None) -> Axes:
-        """The distribution of θ in each block. A fit adds a histogram of plausible values."""
-        return distributions.theta_distribution(ax, self._model, factor_position(self._model, factor), self._observed)
+    def theta(self, ax: Axes | None = None, *, factor: str | None = None, moderator: Hashable | None = None) -> Axes:
+        """The distribution of θ in each block, to which a fit adds plausible values; or else along a `moderator`."""
+        position = factor_position(self._model, factor)
+        if moderator is not None:
+            return theta_along(ax, self._along(moderator, 41, 0.005), position)
+        return distributions.theta_distribution(ax, self._model, position, self._unmoderated)
 
     def path(self, ax: Axes | None = None, *, items: Any = None, block: Hashable | None = None) -> Axes:
         """The path diagram, with the loadings α and residual variances ψ of at most 30 items."""

@@ -12,6 +12,7 @@ import numpy as np
 from contirt.arrays import Array
 from contirt.data.columns import as_names, locate
 from contirt.errors import ModelError, listed, shown
+from contirt.model.blocks import Within
 from contirt.output.plots.canvas import literal
 from contirt.scoring.curves import Curves
 from contirt.scoring.model import ScoringModel, require_factors
@@ -64,10 +65,14 @@ class View:
 
     @cached_property
     def curves(self) -> Curves:
-        """Over `grid`, with any other factors at their expected value given this one."""
+        """Over `grid`."""
+        return self.curves_at(self.grid)
+
+    def curves_at(self, theta: Array) -> Curves:
+        """At these values of the factor, with any others at their expected value given it."""
         parameters, factor = self.model.marginal[self.block], self.factor
         slopes = parameters.disturbance[factor] / parameters.disturbance[factor, factor]
-        points = parameters.means + np.outer(self.grid - parameters.means[factor], slopes)
+        points = parameters.means + np.outer(theta - parameters.means[factor], slopes)
         return self.model.curves(self.block, points)
 
     @property
@@ -117,4 +122,6 @@ def theta_label(model: ScoringModel, factor: int) -> str:
 
 def block_label(model: ScoringModel, block: int) -> str:
     """A group's name, or a class's number."""
+    if isinstance(label := model.blocks[block], Within):
+        return f"{literal(label.group)}, class {label.number}"
     return ("Class " if model.is_mixture else "") + literal(model.blocks[block])

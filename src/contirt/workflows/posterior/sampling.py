@@ -85,6 +85,7 @@ def _refuse_unsupported(solution: Solution) -> None:
     persons = solution.responses.persons
     for found, kind in (
         (solution.table.is_mixture, "a mixture, whose classes can swap between draws"),
+        (solution.table.layout.moderators, "a model with moderators"),
         (persons.weights is not None, "a fit with sampling weights, since a weighted likelihood gives no posterior"),
         (persons.cluster is not None, "a fit with clusters, since its likelihood takes the persons as independent"),
         (solution.responses.coding.unbounded.any(), "variables without bounds, since its priors are for logits"),
