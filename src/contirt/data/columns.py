@@ -217,6 +217,15 @@ def _cause(column: pd.Series, cell: Any, otherwise: str) -> str:
     return otherwise
 
 
+def refuse_cell(column: pd.Series, bad: Array, remedy: str) -> None:
+    """Name the first `bad` cell, if there is one."""
+    if bad.any():
+        row = int(bad.argmax())
+        raise DataError(
+            f"Column {shown(column.name)} has {shown(column.iloc[row])} in row {shown(column.index[row])}. {remedy}"
+        )
+
+
 def to_labels(column: pd.Series) -> tuple[Array, tuple[Hashable, ...]]:
     """Each row's position among the column's sorted labels, or -1 where it is blank, and those labels."""
     try:

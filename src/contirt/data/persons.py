@@ -1,4 +1,4 @@
-"""What a table says of its persons beside their responses: groups, weights, clusters and covariates."""
+"""What a table says of its persons beside their responses: groups, the design and covariates."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ import pandas as pd
 from scipy import sparse
 
 from contirt.arrays import Array, Matrix
-from contirt.data.columns import as_names, get_column, holds_numbers, match_labels, to_labels, to_numbers
-from contirt.errors import DataError, shown
+from contirt.data.columns import as_names, get_column, holds_numbers, match_labels, refuse_cell, to_labels, to_numbers
+from contirt.data.design import nested, read_units, read_weights, shared_values, stratified_contrasts
+from contirt.errors import DataError, listed, shown
 
 MOST_LEVELS = 100
 _MOST_PLAIN_CODES = 20  # more whole numbers than this, held as text, are as likely a measurement such as age
@@ -50,7 +51,7 @@ class Covariates:
             column = get_column(frame, name, self.option)
             if levels is None:
                 rows.append(to_numbers(column))
-                _refuse_cell(column, np.isinf(rows[-1]), "Correct it, or set it to NaN to leave the row out.")
+                refuse_cell(column, np.isinf(rows[-1]), "Correct it, or set it to NaN to leave the row out.")
             else:
                 positions = match_labels(column, levels)
                 rows.extend(np.where(positions < 0, np.nan, positions == level) for level in range(1, len(levels)))
@@ -110,21 +111,25 @@ class Roles:
     covariates: Covariates = field(default_factory=Covariates)
     class_covariates: Covariates = field(default_factory=Covariates)
     moderators: Moderators = field(default_factory=Moderators)
+    strata: Hashable | None = None
+    stratum_labels: tuple[Hashable, ...] = ()
+    frequencies: Hashable | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Persons:
-    """One entry per row of the user's table, along the last axis."""
+    """One entry per row of the user's table, repeated by any frequencies, along the last axis."""
 
     index: pd.Index
     roles: Roles
     used: Array  # has a response, a group, and every covariate and moderator
     group: Array | None  # position in roles.groups, or -1
     weights: Array | None  # normalised to each group's N
-    cluster: Array | None
+    cluster: Array | None  # set whenever `stratum` is, and distinct between strata
     covariates: Array
     class_covariates: Array
     moderators: Array
+    stratum: Array | None = None  # position in roles.stratum_labels, or -1
 
     @classmethod
     def read(
@@ -135,11 +140,13 @@ class Persons:
         group: Hashable | None = None,
         weights: Hashable | None = None,
         cluster: Hashable | None = None,
+        strata: Hashable | None = None,
+        frequencies: Hashable | None = None,
         covariates: Any = None,
         class_covariates: Any = None,
         moderators: Any = None,
     ) -> Persons:
-        """The persons of a table that a model is to be fitted to."""
+        """The persons of a table that a model is to be fitted to. Its rows already repeat by any `frequencies`."""
         predictors = as_names(covariates), as_names(class_covariates), as_names(moderators)
         columns, used = list(dict.fromkeys(name for names in predictors for name in names)), answered.copy()
         for name in (*columns, *([] if group is None else [group])):
@@ -149,7 +156,7 @@ class Persons:
             raise DataError(
                 "No row has a response, a group, and every covariate and moderator. Check those columns for blanks."
             )
-        sizes = None if weights is None else _weights(get_column(frame, weights, "weights="), used)
+        sizes = None if weights is None else read_weights(get_column(frame, weights, "weights="), used)
         # Labels are those of the rows in use, so a row that is left out cannot add a group or a level.
         kept = frame.loc[used, columns] if columns else frame
         declared = (
@@ -162,14 +169,21 @@ class Persons:
             if each.columns:
                 design[:, used] = each.design(kept)
         positions, groups = (None, ()) if group is None else _groups(get_column(frame, group, "group="), used)
+        codes = None if cluster is None else read_units(get_column(frame, cluster, "cluster="), used, "cluster")[0]
+        stratum, labels = (
+            (None, ()) if strata is None else read_units(get_column(frame, strata, "strata="), used, "stratum")
+        )
         return cls(
             frame.index.copy(),  # so that renaming the index of a result leaves the caller's table alone
-            Roles(group, groups, weights, cluster, *declared),
+            Roles(group, groups, weights, cluster, *declared, strata, labels, frequencies),
             used,
             positions,
             sizes,
-            None if cluster is None else _clusters(get_column(frame, cluster, "cluster="), used),
-            *designs,
+            codes if stratum is None else nested(codes, stratum),
+            designs[0],
+            designs[1],
+            designs[2],
+            stratum,
         ).normalised()
 
     @classmethod
@@ -211,24 +225,70 @@ class Persons:
                 weights[members] = self.weights[members] / self.weights[members].mean()
         return replace(self, weights=weights)
 
-    def cluster_sums(self) -> Matrix:
-        """(rows, clusters): sums persons within clusters, with the root of C/(C - 1) for the number of clusters.
-
-        As in lavaan, clusters are counted within their group, unless some of them span groups.
-        """
+    def cluster_members(self) -> Matrix:
+        """(rows, clusters): 1 where a counted person is in a cluster. Only clusters that have one are listed."""
         assert self.cluster is not None
         rows = np.flatnonzero(self.counted)
-        _, first, cluster = np.unique(self.cluster[rows], return_index=True, return_inverse=True)
-        stratum = np.zeros(len(rows), dtype=int)
-        if self.group is not None and (self.group[rows] == self.group[rows][first][cluster]).all():
-            stratum = self.group[rows]
-        counts = np.bincount(stratum[first])[stratum]
+        codes, cluster = np.unique(self.cluster[rows], return_inverse=True)
+        return sparse.csr_array((np.ones(len(rows)), (rows, cluster)), (len(self.used), len(codes)))
+
+    def cluster_kinds(self, members: Matrix) -> Array:
+        """A number for each cluster of `members`: for its group, and its side of each two-valued covariate.
+
+        Only those count that no cluster spans, such as a treatment of schools.
+        """
+        kind = self._cluster_groups(members)
+        for values in (shared_values(members, each) for each in self.covariates):
+            if not np.isnan(values).any() and len(np.unique(values)) == 2:
+                _, finer, sizes = np.unique(2 * kind + (values == values[0]), return_inverse=True, return_counts=True)
+                kind = finer if sizes.min() > 1 else kind
+        return kind
+
+    def _cluster_groups(self, members: Matrix) -> Array:
+        """Zero for every cluster, if some of them span groups."""
+        if self.group is None or np.isnan(group := shared_values(members, self.group)).any():
+            return np.zeros(members.shape[1], dtype=int)
+        return np.unique(group, return_inverse=True)[1]
+
+    def cluster_sums(self) -> Matrix:
+        """(rows, units): the sum of squares of `values @ cluster_sums()` is the variance of the values' total.
+
+        Without strata a unit is a cluster, times the root of C/(C - 1) for their number. As in lavaan, they are
+        counted within their group, unless some of them span groups. With strata a unit is a contrast between clusters
+        of one stratum, so it has entries of both signs, and a row is in several.
+        """
+        members = self.cluster_members()
+        group = self._cluster_groups(members)
+        counts = np.bincount(group)[group]
+        if self.stratum is not None:
+            stratum, sampled = shared_values(members, self.stratum).astype(int), self.stratum_sizes()
+            self._refuse_lonely(np.unique(stratum[sampled[stratum] < 2]))
         if counts.min() < 2:
             raise DataError(
                 f"Column {shown(self.roles.cluster)} gives a single cluster to the data, or to one of its groups. "
                 "Clustered errors need several: choose another column, or leave cluster= out."
             )
-        return sparse.csr_array((np.sqrt(counts / (counts - 1)), (rows, cluster)), (len(self.used), len(first)))
+        if self.stratum is None:
+            return sparse.csr_array(members * np.sqrt(counts / (counts - 1)))
+        return members @ stratified_contrasts(stratum, self.cluster_kinds(members), sampled)
+
+    def stratum_sizes(self) -> Array:
+        """The number of clusters that were sampled in each stratum, with those whose rows are all left out."""
+        assert self.cluster is not None and self.stratum is not None
+        codes, first = np.unique(self.cluster, return_index=True)
+        return np.bincount(self.stratum[first[codes >= 0]], minlength=len(self.roles.stratum_labels))
+
+    def _refuse_lonely(self, strata: Array) -> None:
+        if len(strata):
+            labels, unit = (
+                [self.roles.stratum_labels[k] for k in strata],
+                "row" if self.roles.cluster is None else "cluster",
+            )
+            raise DataError(
+                f"Column {shown(self.roles.strata)} has a single {unit} in {'strata' if labels[1:] else 'stratum'} "
+                f"{listed(labels)}, and a variance needs two. Merge such a stratum with a similar one"
+                + ("." if self.roles.cluster is None else ", keeping their clusters' codes distinct.")
+            )
 
     def predictor_table(self) -> dict[Hashable, Array]:
         """The columns of the covariates and moderators, as they were given."""
@@ -245,11 +305,11 @@ class Persons:
                     gap = np.maximum(rest.min() - values, values - rest.max())
                     is_far = (gap > 1) & ((gap > np.ptp(rest)) | ((values < 0) & (rest.min() >= 0)))
                     remedy = "missing_codes= applies only to items: set it to NaN, or shift the column if it is real."
-                    _refuse_cell(pd.Series(values.round(9), self.index, name=name), is_code & is_far, remedy)
+                    refuse_cell(pd.Series(values.round(9), self.index, name=name), is_code & is_far, remedy)
 
     def take(self, positions: Array) -> Persons:
         """These rows, repeats allowed."""
-        names = ("used", "group", "weights", "cluster", "covariates", "class_covariates", "moderators")
+        names = ("used", "group", "weights", "cluster", "stratum", "covariates", "class_covariates", "moderators")
         taken = {name: getattr(self, name)[..., positions] for name in names if getattr(self, name) is not None}
         return replace(self, index=self.index[positions], **taken).normalised()
 
@@ -312,24 +372,3 @@ def _is_measurement(column: pd.Series, levels: tuple[Hashable, ...]) -> bool:
             f"or codes. If they are amounts, use pd.to_numeric(column); {as_levels}"
         )
     return True
-
-
-def _refuse_cell(column: pd.Series, bad: Array, remedy: str) -> None:
-    if bad.any():
-        row = int(bad.argmax())
-        raise DataError(
-            f"Column {shown(column.name)} has {shown(column.iloc[row])} in row {shown(column.index[row])}. {remedy}"
-        )
-
-
-def _weights(column: pd.Series, used: Array) -> Array:
-    weights = to_numbers(column)
-    bad = used & ~(np.isfinite(weights) & (weights >= 0))
-    _refuse_cell(column, bad, "A weight must be a finite number, zero or more: correct it or drop the row.")
-    return np.where(used, weights, 0.0)
-
-
-def _clusters(column: pd.Series, used: Array) -> Array:
-    positions = to_labels(column)[0]
-    _refuse_cell(column, used & (positions < 0), "Every person needs a cluster: give one, or drop the row.")
-    return positions

@@ -14,13 +14,14 @@ from contirt.arrays import Array
 from contirt.data import tables
 from contirt.data.coding import UNBOUNDED, Coding
 from contirt.data.columns import as_frame, as_names, get_column, locate
+from contirt.data.frequencies import Repeats
 from contirt.data.grid import DenseGrid, Grid
 from contirt.data.moments import Moments, read_moments
 from contirt.data.persons import Persons
 from contirt.data.steps import measured
 from contirt.errors import DataError, ModelError, listed
 
-_SINGLES = ("group", "weights", "cluster")
+_SINGLES = ("group", "weights", "cluster", "strata", "frequencies")
 _LISTS = ("covariates", "class_covariates", "moderators")
 
 
@@ -36,6 +37,7 @@ class Responses:
     grid: Grid
     persons: Persons
     moments: Moments | None = None  # stands in for the persons when only moments are known
+    repeats: Repeats | None = None  # the user's rows, if frequencies have repeated them
 
     @classmethod
     def from_wide(
@@ -98,8 +100,8 @@ class Responses:
         reverse, missing_codes, step, binary
             As in `ct.crm`.
         **roles
-            `group`, `weights`, `cluster`, `covariates`, `class_covariates` and `moderators`, as in `ct.crm`.
-            Their columns must not vary within a person.
+            `group`, `weights`, `cluster`, `strata`, `frequencies`, `covariates`, `class_covariates` and `moderators`,
+            as in `ct.crm`. Their columns must not vary within a person.
         """
         frame = as_frame(data)
         keys, roles = person if isinstance(person, list) and person else [person], _read_roles(roles)
@@ -146,11 +148,15 @@ class Responses:
 
     @classmethod
     def _assemble(cls, coding: Coding, grid: Grid, frame: pd.DataFrame, roles: dict[str, Any]) -> Responses:
+        repeats = None
+        if "frequencies" in roles:
+            repeats = Repeats.read(grid, frame.loc[:, frame.columns.isin(_role_columns(roles))], roles["frequencies"])
+            grid, frame = grid.take(repeats.rows), repeats.table.iloc[repeats.rows]
         persons = Persons.read(frame, grid.person_counts > 0, **roles)
         counted = slice(None) if persons.counted.all() else np.flatnonzero(persons.counted)
         group = None if persons.group is None else persons.group[counted]
         fitted = grid if isinstance(counted, slice) else grid.take(counted)
-        return cls(measured(coding, fitted, group, persons.roles.groups), grid, persons)
+        return cls(measured(coding, fitted, group, persons.roles.groups), grid, persons, repeats=repeats)
 
     def __repr__(self) -> str:
         return f"<Responses: {self.nobs:,} persons, {len(self.coding.items):,} items>"
@@ -159,6 +165,18 @@ class Responses:
     def nobs(self) -> int:
         """The number of persons in the likelihood."""
         return int(self.moments.n if self.moments else np.count_nonzero(self.persons.counted))
+
+    @property
+    def as_given(self) -> Responses:
+        """With a person for each row of the user's table, whatever its frequency. It is for scoring, not fitting."""
+        if self.repeats is None:
+            return self
+        return Responses(self.coding, self.repeats.grid, self.repeats.persons(self.persons))
+
+    @property
+    def given_rows(self) -> Array | slice:
+        """Each person's position in `as_given`."""
+        return slice(None) if self.repeats is None else self.repeats.rows
 
     @cached_property
     def members(self) -> list[Array | slice]:
@@ -221,7 +239,9 @@ class Responses:
         moments = self.moments and Moments(
             self.moments.mean[positions], self.moments.cov[np.ix_(positions, positions)], self.moments.n
         )
-        return Responses(self.coding.take(positions), DenseGrid(self.grid.table()[positions]), self.persons, moments)
+        repeats = self.repeats and replace(self.repeats, grid=self.as_given.of_items(positions).grid)
+        grid = DenseGrid(self.grid.table()[positions])
+        return Responses(self.coding.take(positions), grid, self.persons, moments, repeats)
 
     def raw(self) -> Grid:
         """The responses in the user's units."""
@@ -229,8 +249,9 @@ class Responses:
 
     def recoded(self, coding: Coding) -> Responses:
         """The same raw responses under another coding of the same items."""
-        raw = self.raw()
-        return replace(self, coding=coding, grid=raw.with_values(coding.encode(raw, self.persons.index.__getitem__)))
+        raw, repeats = self.raw(), self.repeats and replace(self.repeats, grid=self.as_given.recoded(coding).grid)
+        grid = raw.with_values(coding.encode(raw, self.persons.index.__getitem__))
+        return replace(self, coding=coding, grid=grid, repeats=repeats)
 
     def as_binary(self) -> Responses:
         """The same raw responses with every item as right or wrong."""

@@ -30,7 +30,7 @@ def local_dependence(solution: Solution) -> pd.DataFrame:
 
     continuous = solution.table.family.has_variance
     tests = pair_tests(solution, pairs, watch=watch)
-    statistic, _, pvalue = tests.chi_square(~(continuous[first] & continuous[second]))
+    statistic, _, pvalue = tests.chi_square(~(continuous[first] & continuous[second]), solution.score_reference)
     count, weight, left, right, left_squares, right_squares, products = moments
     with np.errstate(divide="ignore", invalid="ignore"):
         r = products - left * right / weight

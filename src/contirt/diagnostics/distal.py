@@ -58,7 +58,8 @@ def distal(solution: Solution, outcome: Any) -> Distal:
     if len(solution.table.blocks) < 2:
         raise ModelError("distal() compares classes, and this fit has one. Fit the mixture with classes=2 or more.")
     persons, classification = solution.responses.persons, Classification.of(solution, "distal()")
-    values = _read_outcome(outcome, persons.index)[persons.counted]
+    responses = solution.responses
+    values = _read_outcome(outcome, responses.as_given.persons.index)[responses.given_rows][persons.counted]
     known = ~np.isnan(values)
     if not known.any() or np.ptp(values[known]) == 0:
         raise DataError("The outcome is missing or constant among the fitted persons. Give one that varies.")

@@ -59,7 +59,7 @@ def item_fit(solution: Solution) -> pd.DataFrame:
 
     count = len(coding.items)
     tests = local_tests(solution, scorer, count, kinds, 2) if is_local else score_tests(solution, scorer, count, kinds)
-    statistic, df, pvalue = tests.chi_square(discrete)
+    statistic, df, pvalue = tests.chi_square(discrete, solution.score_reference)
     parts = tests.z(discrete)
     # Both are given in the user's direction, and against θ itself where the item runs against it.
     along = np.where(np.take_along_axis(loadings[0], main_factors(loadings)[:, None], 1)[:, 0] < 0, -1, 1)

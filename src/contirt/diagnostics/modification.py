@@ -90,7 +90,10 @@ def modindices(solution: Solution) -> pd.DataFrame:
         score, information = tests.total[:, 0], tests.expected[:, 0, 0]
         information = np.where(tests.exists[:, 0] & (information > 0), information, np.nan)
     mi = score**2 / information
-    pvalue = tests.chi_square(_is_discrete(solution, candidates))[2] if robust and tests else one_df_pvalue(mi)
+    reference = solution.score_reference
+    pvalue = (
+        tests.chi_square(_is_discrete(solution, candidates), reference)[2] if robust and tests else one_df_pvalue(mi)
+    )
     columns, is_left_out = _rows(solution, candidates)
     kept = np.flatnonzero(is_left_out & ~np.isnan(information))
     kept = kept[np.argsort(-mi[kept], kind="stable")]

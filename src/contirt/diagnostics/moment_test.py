@@ -34,7 +34,10 @@ class _GroupScores:
         self.terms = 1 + solution.table.layout.covariates
         count = len(self.lower[0]) + self.terms * len(self.items)
         self.used = np.unique(solution.table.free.cells[group][solution.table.free.cells[group] >= 0])
-        self.new, self.old, self.weights = np.zeros((units, count)), np.zeros((units, len(self.used))), np.zeros(units)
+        self.new, self.old = np.zeros((units, count)), np.zeros((units, len(self.used)))
+        # A contrast between clusters has a net weight near zero, but varies as a cluster of their mean size does.
+        self.weights, self.sizes = np.zeros(units), np.zeros(units)
+        self.is_stratified = responses.persons.stratum is not None
         self.new_total, self.old_total, self.cross = np.zeros(count), np.zeros(size), np.zeros((count, len(self.used)))
         self.products, self.design = np.zeros((len(self.used),) * 2), np.zeros((self.terms,) * 2)
         self.precision = np.zeros((len(self.items),) * 2)
@@ -56,6 +59,7 @@ class _GroupScores:
             summer, weighted = members[span][:, touched].T, old[span] * weights[:, None]
             for sums, values in ((self.new, new), (self.old, weighted), (self.weights, weights)):
                 sums[touched] += summer @ values
+            self.sizes[touched] += (summer.power(2) if self.is_stratified else summer) @ weights
             self.new_total += new.sum(0)
             self.old_total[self.used] += weighted.sum(0)
             self.cross += new.T @ old[span]
@@ -90,7 +94,7 @@ def _inverse_root(matrix: Array) -> Array:
 
 
 def _units(responses: Responses, most: int) -> Matrix:
-    """(rows, units): sums persons within independent units, with the root of U/(U - 1) for their number."""
+    """(rows, units): those of `Persons.cluster_sums`, with persons for clusters if there are none, merged to `most`."""
     persons = responses.persons
     if persons.cluster is None:
         persons = replace(persons, cluster=np.arange(len(persons.used)))
@@ -124,23 +128,28 @@ def moment_test(solution: Solution, df: int) -> float:
 
     # What the estimates account for is taken off by regression, and its cost in variance is given back.
     solved = regress(np.vstack([old, sum(group.old_total for group in groups)]), products, solution)
-    weights = sum((group.weights for group in groups), np.zeros(()))
+    weights = sum((group.sizes for group in groups), np.zeros(()))
     leverage = np.minimum(np.vecdot(solved[:-1], old) / np.maximum(weights, 1e-300), 0.9)
     # A cluster also pulls the estimates towards itself by its share of its group, as the jackknife allows for.
-    share = np.max([group.weights / group.weights.sum() for group in groups], 0)
+    share = np.max([group.sizes / group.sizes.sum() for group in groups], 0)
     kept = np.sqrt(1 - leverage) * (1 - np.minimum(share, 0.9))
     parts = [g.whitened(np.vstack([g.new, g.new_total]) - solved[:, g.used] @ g.cross.T) for g in groups]
     residuals = np.hstack(parts)
-    return _as_chi_square(residuals[-1], residuals[:-1] / kept[:, None], df)
+    return _as_chi_square(
+        residuals[-1], residuals[:-1] / kept[:, None], df, is_centred=responses.persons.stratum is None
+    )
 
 
-def _as_chi_square(total: Array, units: Array, df: int) -> float:
-    """The squared length of `total`, from (units, scores) that are centred. Both moments are free of bias."""
+def _as_chi_square(total: Array, units: Array, df: int, is_centred: bool = True) -> float:
+    """The squared length of `total`, from (units, scores), centred or else contrasts. Both moments are unbiased."""
     count, lengths = len(units), np.vecdot(units, units)
     if count < 4:
         return np.nan
     products = gram(units if count < units.shape[1] else units.T)
     mean = lengths.sum()
-    half_variance = np.vdot(products, products) - lengths @ lengths * count / (count - 2)
-    half_variance = (half_variance + mean**2 / ((count - 1) * (count - 2))) * (count - 1) / (count - 3)
+    if is_centred:
+        half_variance = np.vdot(products, products) - lengths @ lengths * count / (count - 2)
+        half_variance = (half_variance + mean**2 / ((count - 1) * (count - 2))) * (count - 1) / (count - 3)
+    else:
+        half_variance = (np.vdot(products, products) - lengths @ lengths) * count / (count - 1)
     return max(df + float(total @ total - mean) * np.sqrt(df / half_variance), 0.0) if half_variance > 0 else np.nan

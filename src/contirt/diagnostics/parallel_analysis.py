@@ -47,7 +47,7 @@ def _variances(responses: Responses, found: Saturated) -> Array:
     shown = scores**2 @ weights / (seen @ weights)  # the share of a logit's variance that its response shows
     spread = gram(seen * weights) * outer(shown)
     if persons.cluster is not None:
-        clusters, weighted = persons.cluster_sums()[members] > 0, scores * weights
+        clusters, weighted = persons.cluster_members()[members], scores * weights
         pairs = ((weights @ clusters) ** 2).sum() - weights @ weights
         alike = np.maximum(((weighted @ clusters) ** 2).sum(1) - (weighted**2).sum(1), 0)
         spread += outer(alike) / max(pairs, 1e-9)

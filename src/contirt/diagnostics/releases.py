@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
 from contirt.arrays import Array, Matrix, dense, gram
 from contirt.diagnostics.expected_information import LinearGroup, Moves
@@ -52,7 +51,9 @@ def score_test(solution: Solution) -> pd.DataFrame:
             "score_test() releases equalities, and this model has none. For what it omits see modindices()."
         )
     _, robust, epc = _tests(solution, wider, directions)
-    return names.reset_index(drop=True).assign(statistic=robust, df=1, pvalue=chdtrc(1, robust), epc=epc)
+    return names.reset_index(drop=True).assign(
+        statistic=robust, df=1, pvalue=solution.score_reference.wald_pvalues(robust, 1), epc=epc
+    )
 
 
 def omitted_paths(solution: Solution) -> pd.DataFrame:
@@ -65,7 +66,9 @@ def omitted_paths(solution: Solution) -> pd.DataFrame:
     names = np.array([*(each.name for each in table.variables.numbered), None], dtype=object)
     columns = {"lhs": names[added.lhs], "op": added.op.astype(object), "rhs": names[added.rhs]}
     columns["block"] = pd.Index(table.blocks, tupleize_cols=False)[added.block]
-    found = pd.DataFrame(columns | {"mi": mi, "epc": epc, "pvalue": chdtrc(1, robust)}).dropna(subset="mi")
+    found = pd.DataFrame(
+        columns | {"mi": mi, "epc": epc, "pvalue": solution.score_reference.wald_pvalues(robust, 1)}
+    ).dropna(subset="mi")
     return found.sort_values("mi", ascending=False, kind="stable", ignore_index=True)
 
 

@@ -34,7 +34,7 @@ class Sample:
     items: Array  # those that the group answered
     covariates: Array
     weights: Array
-    clusters: Matrix | None  # (persons, clusters)
+    clusters: Matrix | None  # (persons, units) of `Persons.cluster_sums`
 
     def values(self) -> Array:
         """Made anew each time, since they are as large as the data."""

@@ -14,7 +14,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.special import chdtrc, erfc
+from scipy.special import erfc
 
 from contirt.arrays import Array, Matrix, dense, diagonal, gram, outer, spans
 from contirt.data.grid import DenseGrid
@@ -22,6 +22,7 @@ from contirt.data.responses import Responses
 from contirt.diagnostics.slopes import Slopes
 from contirt.diagnostics.twin import simulated_twin
 from contirt.errors import ModelError
+from contirt.inference.few_clusters import Reference
 from contirt.inference.solution import Solution
 from contirt.likelihood.integration import Integration
 from contirt.likelihood.objective import Objective
@@ -73,7 +74,7 @@ class ScoreTests:
         """(tests, kinds): whether there is anything to test."""
         return self.retained > ABSORBED
 
-    def chi_square(self, discrete: Array) -> tuple[Array, Array, Array]:
+    def chi_square(self, discrete: Array, reference: Reference) -> tuple[Array, Array, Array]:
         """Statistics, degrees of freedom and p-values; NaN where there is nothing to test.
 
         The data understates the variance of a `discrete` test if a rare outcome happens not to occur, so those take
@@ -83,10 +84,11 @@ class ScoreTests:
         if discrete.any():
             statistic = np.where(discrete, np.minimum(statistic, self._quadratic(self.expected)[0]), statistic)
         statistic = np.where(df > 0, statistic, np.nan)
+        is_plain = self.total.shape[1] == 1 and np.isinf(reference.df)
         return (
             statistic,
             df,
-            one_df_pvalue(statistic) if self.total.shape[1] == 1 else chdtrc(np.maximum(df, 1), statistic),
+            one_df_pvalue(statistic) if is_plain else reference.wald_pvalues(statistic, np.maximum(df, 1)),
         )
 
     def z(self, discrete: Array) -> Array:

@@ -27,6 +27,8 @@ def crm(
     group: Hashable | None = None,
     weights: Hashable | None = None,
     cluster: Hashable | None = None,
+    strata: Hashable | None = None,
+    frequencies: Hashable | None = None,
     covariates: Any = None,
     moderators: Any = None,
     boundary: str = "auto",
@@ -64,8 +66,12 @@ def crm(
         Right/wrong items, coded 0 and 1. They follow the two-parameter logistic model.
     group
         The column of observed groups.
-    weights, cluster
-        The columns of sampling weights and of clusters.
+    weights, cluster, strata
+        The columns of sampling weights, of clusters (primary sampling units), and of the strata in which those were
+        drawn. Cluster codes may repeat between strata. With strata alone, each person is a cluster.
+    frequencies
+        The column of how many persons each row stands for. The fit is that of the repeated rows, and results by
+        person keep a row for each row of `data`.
     covariates
         Columns that predict θ. Text, such as `"001"`, and categorical columns are dummy-coded.
     moderators
@@ -108,7 +114,8 @@ def crm(
         If the model is impossible or not identified.
     """
     coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
-    roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates, "moderators": moderators}
+    design = {"weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
+    roles = {"group": group, "covariates": covariates, "moderators": moderators, **design}
     read = read_data(data, model, CRM, items=items, **coding, **roles).treated(boundary, rounding, reference, fixed)
     return fitted(read, constrained(read, equal, free, fixed, direct, pool), se, engine, quadrature_points)
 
@@ -126,6 +133,8 @@ def mixture(
     group: None = None,
     weights: Hashable | None = None,
     cluster: Hashable | None = None,
+    strata: Hashable | None = None,
+    frequencies: Hashable | None = None,
     covariates: Any = None,
     moderators: Any = None,
     class_covariates: Any = None,
@@ -171,7 +180,8 @@ def mixture(
         raise ModelError(f"classes={classes} is more than the {MOST_CLASSES} that are supported. Use fewer.")
     seed = int(seeded(random_state).integers(2**63))
     coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
-    roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates, "moderators": moderators}
+    design = {"weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
+    roles = {"group": group, "covariates": covariates, "moderators": moderators, **design}
     read = read_data(data, model, CRM, items=items, class_covariates=class_covariates, **coding, **roles)
     read = read.treated(boundary, rounding, None, fixed)
     read = replace(read, spec=replace(read.spec, classes=int(classes), starts=int(starts), seed=seed))
@@ -187,6 +197,8 @@ def rasch(
     group: Hashable | None = None,
     weights: Hashable | None = None,
     cluster: Hashable | None = None,
+    strata: Hashable | None = None,
+    frequencies: Hashable | None = None,
     covariates: Any = None,
     moderators: Any = None,
     model: str | None = None,
@@ -209,11 +221,12 @@ def rasch(
     equal
         `["b"]`, the default, or `[]` for difficulties that differ between groups.
     se
-        `"standard"` (the default, unless there are weights or clusters) or `"robust"`.
+        `"standard"` (the default, unless there are weights, clusters or strata) or `"robust"`.
     quadrature_points
         1 is the Laplace approximation. By default the integral is accurate.
     """
-    roles = {"group": group, "weights": weights, "cluster": cluster, "covariates": covariates, "moderators": moderators}
+    design = {"weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
+    roles = {"group": group, "covariates": covariates, "moderators": moderators, **design}
     read = read_data(data, model, RASCH, items=items, reverse=reverse, missing_codes=missing_codes, **roles)
     read = read.treated("auto", "auto", reference, fixed)
     return fitted(read, constrained(read, equal, free, fixed, direct, pool), se, engine, quadrature_points)

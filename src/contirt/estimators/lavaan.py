@@ -28,6 +28,8 @@ def sem(
     reference: Hashable | None = None,
     cluster: Hashable | None = None,
     weights: Hashable | None = None,
+    strata: Hashable | None = None,
+    frequencies: Hashable | None = None,
     reverse: Any = None,
     missing_codes: Any = None,
     step: Any = None,
@@ -72,7 +74,7 @@ def sem(
         If a line cannot be read or is not supported, or the model is not identified.
     """
     coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
-    roles = {"group": group, "weights": weights, "cluster": cluster}
+    roles = {"group": group, "weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
     preset = _with_rules(SEM, std_lv, orthogonal, fixed_x)
     sharing, treatment = (group_equal, group_partial), (boundary, rounding, reference)
     return _fit(data, model, preset, coding | roles, sharing, treatment, (se, engine, quadrature_points))
@@ -92,6 +94,8 @@ def growth(
     reference: Hashable | None = None,
     cluster: Hashable | None = None,
     weights: Hashable | None = None,
+    strata: Hashable | None = None,
+    frequencies: Hashable | None = None,
     reverse: Any = None,
     missing_codes: Any = None,
     step: Any = None,
@@ -107,7 +111,7 @@ def growth(
     It is `ct.sem`, but by default every factor has a free mean and every observed variable an intercept of 0.
     """
     coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
-    roles = {"group": group, "weights": weights, "cluster": cluster}
+    roles = {"group": group, "weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
     preset = _with_rules(GROWTH, std_lv, orthogonal, fixed_x)
     sharing, treatment = (group_equal, group_partial), (boundary, rounding, reference)
     return _fit(data, model, preset, coding | roles, sharing, treatment, (se, engine, quadrature_points))

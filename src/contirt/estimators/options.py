@@ -65,9 +65,11 @@ def read_data(data: Any, model: str | None, preset: Preset, **options: Any) -> R
             syntax, frame, given = _as_the_text_has_it(syntax, frame, preset, given)
         responses = Responses.from_wide(frame, **given, **({"binary": True} if preset is RASCH else {}))
         if preset.is_lavaan and given.get("covariates") and not responses.grid.person_counts.all():
-            roles = {name: given.get(name) for name in ("group", "weights", "cluster", "covariates")}
-            everyone = np.full(len(frame), True)  # lavaan counts those who have only the predictors
-            responses = replace(responses, persons=Persons.read(frame, everyone, **roles))
+            roles = {
+                name: given.get(name) for name in ("group", "weights", "cluster", "strata", "frequencies", "covariates")
+            }
+            everyone = np.full(responses.grid.shape[1], True)  # lavaan counts those who have only the predictors
+            responses = replace(responses, persons=Persons.read(frame.iloc[responses.given_rows], everyone, **roles))
         if preset.is_lavaan and responses.persons.group is not None:
             responses = replace(responses, persons=responses.persons.in_order_of_appearance())
     if syntax is not None and not syntax.factors and not preset.is_lavaan:
@@ -180,5 +182,5 @@ def read_se(se: str | None, responses: Responses, preset: Preset) -> str:
     if se == "robust":
         responses.require_persons('se="robust"')
     elif designed:
-        raise ModelError('se="standard" would ignore the weights or clusters, and be too small. Use se="robust".')
+        raise ModelError('se="standard" would ignore the weights, clusters or strata. Use se="robust".')
     return se

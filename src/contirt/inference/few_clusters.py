@@ -10,70 +10,64 @@ import numpy as np
 from scipy.special import chdtrc, fdtrc, stdtr, stdtrit
 
 from contirt.arrays import Array, Matrix, dense
+from contirt.data.design import shared_values
 from contirt.data.persons import Persons
 
 
 @dataclass(frozen=True, eq=False)
 class Clusters:
-    """Each cluster's stratum and its share of that stratum's weight.
+    """The units of `Persons.cluster_sums`, in parts that each give a variance of their own.
 
-    A stratum is a group that holds whole clusters, or those of them that share a two-valued covariate, such as a
-    treatment. A contrast between strata is only as well known as the smaller one.
+    A part is a group that holds whole clusters, or those of them that share a two-valued covariate, such as a
+    treatment. A contrast between parts is only as well known as the smaller one.
     """
 
-    stratum: Array
-    share: Array
-    group: Array | None  # None if clusters span groups
+    count: int  # of clusters
+    part: Array  # of each unit
+    group: Array  # of each unit; NaN if it may span groups
+    df: Array  # of each part's variance
+    bias: Array  # how much too small that is
 
     @classmethod
     def of(cls, persons: Persons) -> Clusters | None:
-        """In the order of `Persons.cluster_sums`; None if there are none."""
+        """None if there are none."""
         if persons.cluster is None:
             return None
-        members = (persons.cluster_sums() > 0).astype(float)
-        weights, first = persons.row_weights() @ members, dense(members.argmax(axis=0)).ravel()
-
-        def of_whole(values: Array) -> Array | None:
-            return values[first] if (members @ values[first] == values)[persons.counted].all() else None
-
-        group = None if persons.group is None else of_whole(persons.group)
-        stratum = np.zeros(len(first), dtype=int) if group is None else np.unique(group, return_inverse=True)[1]
-        for values in map(of_whole, persons.covariates):
-            if values is not None and len(np.unique(values)) == 2:
-                _, finer, sizes = np.unique(
-                    2 * stratum + (values == values[0]), return_inverse=True, return_counts=True
-                )
-                stratum = finer if sizes.min() > 1 else stratum
-        return cls(stratum, weights / np.bincount(stratum, weights)[stratum], group)
+        members, sums = persons.cluster_members(), persons.cluster_sums()
+        group = np.zeros(sums.shape[1]) if persons.group is None else shared_values(sums, persons.group)
+        part = persons.cluster_kinds(members)
+        if persons.stratum is None:
+            weights = persons.row_weights() @ members
+            squares = np.bincount(part, (weights / np.bincount(part, weights)[part]) ** 2)  # unequal sizes raise it
+            group = np.full(len(group), np.nan) if np.isnan(group).any() else group
+            return cls(len(part), part, group, 1 / squares - 1, (1 - squares) / (1 - 1 / np.bincount(part)))
+        # Each contrast is a degree of freedom, so they add up to clusters less strata. Those between kinds are a part.
+        kinds = shared_values(sums, members @ part * (persons.roles.cluster is not None))
+        _, part, df = np.unique(np.nan_to_num(kinds, nan=-1), return_inverse=True, return_counts=True)
+        return cls(int(persons.stratum_sizes().sum()), part, group, df.astype(float), np.ones(len(df)))
 
     def __len__(self) -> int:
-        return len(self.stratum)
+        return self.count
 
     @cached_property
     def members(self) -> list[Array]:
-        """The clusters of each stratum."""
-        return [np.flatnonzero(self.stratum == each) for each in range(self.stratum.max() + 1)]
-
-    @cached_property
-    def _by_stratum(self) -> tuple[Array, Array]:
-        """The degrees of freedom of a variance, and how much too small it is. Unequal sizes lower both."""
-        squares = np.bincount(self.stratum, self.share**2)
-        return 1 / squares - 1, (1 - squares) / (1 - 1 / np.bincount(self.stratum))
+        """The units of each part."""
+        return [np.flatnonzero(self.part == each) for each in range(len(self.df))]
 
     def reference(self, variances: Iterable[Array]) -> Reference:
-        """For estimates to whose variances each stratum adds these, by Welch and Satterthwaite's rule."""
-        parts, (df, bias) = np.array(list(variances)).T + 1e-300, self._by_stratum
+        """For estimates to whose variances each part adds these, by Welch and Satterthwaite's rule."""
+        parts = np.array(list(variances)).T + 1e-300
         shares = parts / parts.sum(-1, keepdims=True)
-        return Reference(1 / (shares**2 @ (1 / df)), shares @ (1 / bias))
+        return Reference(1 / (shares**2 @ (1 / self.df)), shares @ (1 / self.bias))
 
     def reference_of(self, influence: Matrix) -> Reference:
-        """For estimates that each cluster moves by (estimates, clusters)."""
+        """For estimates that each unit moves by (estimates, units)."""
         squares = dense(influence) ** 2
         return self.reference(squares[:, members].sum(1) for members in self.members)
 
     def of_groups(self, count: int) -> Reference:
         """For an estimate from each of `count` groups."""
-        within = np.ones((len(self), count)) if self.group is None else np.eye(count)[self.group]
+        within = 1.0 * (np.isnan(self.group[:, None]) | (self.group[:, None] == np.arange(count)))
         return self.reference(within[members].sum(0) for members in self.members)
 
     @property
@@ -111,8 +105,14 @@ class Reference:
 
     def wald_pvalue(self, wald: float, count: int) -> float:
         """Of a Wald statistic."""
-        statistic, left = self.as_f(wald, count) if np.isfinite(self.df) else (wald, np.inf)
-        return float(chdtrc(count, wald) if np.isinf(left) else fdtrc(count, left, statistic))
+        return float(self.wald_pvalues(np.array(wald), count))
+
+    def wald_pvalues(self, wald: Array, count: Array | int) -> Array:
+        """Of many Wald statistics, each of `count` hypotheses."""
+        if np.isinf(self.df):
+            return chdtrc(count, wald)
+        left = np.where(self.df - count > -0.001, self.df - count + 1, np.nan)
+        return fdtrc(count, left, wald * left / (self.df * self.inflation * count))
 
     def scaled_pvalue(self, statistic: float, count: float) -> float:
         """Of a χ² that was divided by an estimate of its mean over `count` (Thomas and Rao 1987)."""

@@ -17,13 +17,13 @@ _BAND = 500
 
 
 def cluster_scores(problem: Problem, x: Array, starts: Starts | None = None) -> Matrix:
-    """(free parameters, clusters): the total of each cluster's weighted scores."""
+    """(free parameters, units): the weighted scores, summed by `Persons.cluster_sums`."""
     summed = unit_scores(problem.objective, problem.batches, x, starts)
     return summed.toarray() if summed.nnz > np.prod(summed.shape) / 20 else summed
 
 
 def unit_scores(objective: Objective, batches: Batches, x: Array, starts: Starts | None = None) -> Matrix:
-    """(free parameters, units), sparse: the weighted scores of each cluster, or else of each row of the data."""
+    """(free parameters, units), sparse: the weighted scores by `Persons.cluster_sums`, or else of each row."""
     persons = batches.responses.persons
     units = sparse.eye_array(len(persons.used), format="csr") if persons.cluster is None else persons.cluster_sums()
     total: Matrix = 0

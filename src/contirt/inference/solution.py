@@ -139,6 +139,11 @@ class Solution:
             return self.clusters.overall
         return self.clusters.reference_of(self.influence(jacobian))
 
+    @property
+    def score_reference(self) -> Reference:
+        """That of a score test. Its variance is taken about zero, which suits the χ², unless strata centre it."""
+        return self.clusters.overall if self.clusters and self.responses.persons.stratum is not None else Reference()
+
     @cached_property
     def without_error(self) -> Array:
         """Which free parameters have no standard error: those `held`, and those whose size a pinned path sets."""

@@ -98,6 +98,8 @@ def syntax(solution: Solution, dialect: str | None = None) -> str:
         *origin,
         *notes,
         *["The fit pooled its items, which this text does not, so its estimates will differ."] * solution.spec.pool,
+        *["This text leaves out the fit's strata and any clusters in them, so its errors and tests will differ."]
+        * (solution.responses.persons.stratum is not None),
         *(f"{name} stands for {escaped(variable.name)}" for variable, name in names.items() if name != variable.name),
         f"Save this text as model.txt. With {given}, run in {'R' if dialect == 'lavaan' else 'Python'}:",
         *(f"    {line}" for line in code),

@@ -15,7 +15,7 @@ from contirt.diagnostics.classification import Classification
 from contirt.diagnostics.fit_measures import FitMeasures
 from contirt.errors import listed, shown
 from contirt.inference.solution import Solution
-from contirt.output.notes import model_title, stated_pvalue, step_notes
+from contirt.output.notes import design_phrases, model_title, stated_pvalue, step_notes
 from contirt.output.sem_table import sem_table
 
 LEVEL = 0.05
@@ -200,6 +200,8 @@ def _model_methods(solution: Solution) -> Iterator[str]:
             yield f"{label}: {listed(names.columns, 100)}."
     if spec.fixed:
         yield "Fixed parameters are listed below."
+    if roles.frequencies is not None:
+        yield f"Each row stood for as many persons as {shown(roles.frequencies)} gives."
     if roles.weights is not None:
         yield f"Persons were weighted by {shown(roles.weights)}, normalised to each group's size."
     if method := solution.problem.method:
@@ -207,6 +209,9 @@ def _model_methods(solution: Solution) -> Iterator[str]:
         yield f"θ was integrated out by {method}{f' (quadrature_points={points})' if points else ''}."
     errors = "robust (sandwich)" if spec.se == "robust" else "from the inverse observed information"
     yield f"Standard errors are {errors}{'' if roles.cluster is None else f', clustered by {shown(roles.cluster)}'}."
+    if roles.strata is not None:
+        design = ", ".join(design_phrases(solution))
+        yield f"They follow a stratified design ({design}), by linearisation, for sampling with replacement."
 
 
 def choices(solution: Solution) -> Iterator[tuple[str, pd.DataFrame]]:

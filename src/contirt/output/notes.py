@@ -72,6 +72,16 @@ def _item_notes(quantities: Quantities) -> Iterator[str]:
         yield "Item parameters and scores are on the scale of theta's total variance; regressions are on lavaan's."
 
 
+def design_phrases(solution: Solution) -> Iterator[str]:
+    """How many clusters and strata there are, and by which columns."""
+    persons, roles = solution.responses.persons, solution.responses.persons.roles
+    if solution.clusters and roles.cluster is not None:
+        yield f"{len(solution.clusters):,} clusters by {roles.cluster}"
+    if persons.stratum is not None:
+        count = np.count_nonzero(persons.stratum_sizes())
+        yield f"{count:,} {'stratum' if count == 1 else 'strata'} by {roles.strata}"
+
+
 def _data_notes(solution: Solution) -> Iterator[str]:
     responses, persons, coding = solution.responses, solution.responses.persons, solution.responses.coding
     if responses.moments:
@@ -79,7 +89,10 @@ def _data_notes(solution: Solution) -> Iterator[str]:
         return
     answered = responses.grid.person_counts > 0
     no_group = answered & (False if persons.group is None else persons.group < 0)
+    if repeats := responses.repeats:
+        yield f"The table's {len(repeats.table):,} rows are repeated by their frequencies. Counts include the copies."
     for count, reason in (
+        (len(repeats.table) - len(np.unique(repeats.rows)) if repeats else 0, "a frequency of zero"),
         ((~answered).sum(), "no responses"),
         (no_group.sum(), "no group label"),
         ((answered & ~no_group & ~persons.used).sum(), "a missing covariate"),
@@ -97,7 +110,8 @@ def _data_notes(solution: Solution) -> Iterator[str]:
     yield from step_notes(solution)
     if solution.clusters:
         df = float(solution.clusters.overall.df)
-        yield f"Tests and intervals allow for the number of clusters: t and F on up to {df:,.0f} degrees of freedom."
+        design = "the number of clusters" if persons.stratum is None else "the stratified design"
+        yield f"Tests and intervals allow for {design}: t and F on up to {df:,.0f} degrees of freedom."
 
 
 def _steps(responses: Responses, chosen: Array) -> str:

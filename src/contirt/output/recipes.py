@@ -72,6 +72,7 @@ class _Language:
     numeric: str
     position: str
     dummy: str
+    repeat: str
 
     def text(self, name: Hashable) -> str:
         text = escaped(name)
@@ -99,6 +100,7 @@ _R = _Language(
     numeric="as.numeric({})",
     position="match({}, {})",
     dummy="as.numeric({} == {})",
+    repeat="z <- z[rep(seq_len(nrow(z)), replace({0}, is.na({0}), 0)), ]",
 )
 _PYTHON = _Language(
     decode="unquote",
@@ -110,6 +112,7 @@ _PYTHON = _Language(
     numeric="{}.astype(float)",
     position="match({}, {})",
     dummy='{}.map(lambda k: float(k == {}), na_action="ignore")',
+    repeat="z = z.iloc[np.repeat(np.arange(len(z)), {0}.fillna(0).astype(int))].reset_index(drop=True)",
 )
 
 
@@ -144,7 +147,8 @@ def _columns(solution: Solution, names: dict[Variable, str], language: _Language
             made.append((variable, language.position.format(language.read(roles.group), language.values(roles.groups))))
         elif variable.kind in _ROLES:
             made.append((variable, language.read(variable.name)))
-    return lines + [language.assign.format(names[variable], code) for variable, code in made]
+    lines += [language.assign.format(names[variable], code) for variable, code in made]
+    return lines if roles.frequencies is None else [*lines, language.repeat.format(language.read(roles.frequencies))]
 
 
 def _has_plain(solution: Solution) -> bool:
@@ -177,7 +181,8 @@ def r_recipe(solution: Solution, names: dict[Variable, str]) -> list[str]:
     for name in _of_kinds(names, "weights"):
         kept.append(f"z${name} > 0")
         options += [f'sampling.weights = "{name}"', 'sampling.weights.normalization = "group"']
-    options += [f'cluster = "{name}"' for name in _of_kinds(names, "cluster")]
+    if responses.persons.stratum is None:  # else the codes may repeat between strata, which lavaan does not have
+        options += [f'cluster = "{name}"' for name in _of_kinds(names, "cluster")]
     return [
         "logit <- function(x, low, high, margin, missing = NULL) {",
         "  x <- as.numeric(replace(x, x %in% missing, NA))",

@@ -7,7 +7,7 @@ import io
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -60,8 +60,11 @@ def _page(solution: Solution, summary: Summary, measures: FitMeasures, persons: 
     model = ScoringModel.of(solution)
     diagnostics = reliability.reliability, item_fit.item_fit, dependence.local_dependence, partial(_person_fit, model)
     checks = Checks(*(_or_reason(each, solution) for each in diagnostics))
+    named = checks  # a row with a frequency is listed once
+    if persons and solution.responses.repeats and not isinstance(checks.persons, str):
+        named = replace(checks, persons=person_fit.person_fit(model, solution.responses.as_given))
     warned = len(cautions(solution))  # the summary's notes start with these
-    tables = summary.tables | dict(_check_tables(checks, persons))
+    tables = summary.tables | dict(_check_tables(named, persons))
     environment = Environment(
         loader=PackageLoader("contirt.output"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )

@@ -17,7 +17,7 @@ from contirt.diagnostics.fit_measures import FitMeasures, information_criteria
 from contirt.diagnostics.saturated import MOST_INCOMPLETE_ITEMS, MOST_SCALED_ITEMS, NoSaturatedModel, require_pairs
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
-from contirt.output.notes import model_title, notes
+from contirt.output.notes import design_phrases, model_title, notes
 from contirt.output.pooling import pooling_table
 from contirt.output.sem_table import r_squared, sem_table
 from contirt.output.tables import item_contributions
@@ -141,12 +141,12 @@ def _paired(table: pd.DataFrame) -> pd.DataFrame:
 def _facts(solution: Solution) -> pd.DataFrame:
     responses, criteria = solution.responses, information_criteria(solution)
     roles, coding = responses.persons.roles, responses.coding
-    errors = solution.spec.se + (
-        f", {len(solution.clusters):,} clusters by {roles.cluster}" if solution.clusters else ""
-    )
+    errors = ", ".join([solution.spec.se, *design_phrases(solution)])
     treatment = {"Boundary": coding.boundary, "Rounding": "modelled" if coding.rounding else "not modelled"}
     facts = {
-        "Persons": f"{responses.nobs:,}" + (f", weighted by {roles.weights}" if roles.weights is not None else ""),
+        "Persons": f"{responses.nobs:,}"
+        + (f", counted by {roles.frequencies}" if roles.frequencies is not None else "")
+        + (f", weighted by {roles.weights}" if roles.weights is not None else ""),
         "Variables" if solution.is_structural else "Items": f"{len(coding.items):,}",
         "Engine": solution.engine,
         "Converged": "yes" if solution.converged else "NO",

@@ -29,7 +29,7 @@ def chosen_responses(
     if block is not None:
         raise ModelError("block= names the group of new data. Give the data too, or leave it out.")
     fitted.require_persons(what)
-    return fitted
+    return fitted.as_given
 
 
 def read_new(model: ScoringModel, data: Any, *, covariates: bool = False, block: Hashable | None = None) -> Responses:
@@ -44,7 +44,7 @@ def read_new(model: ScoringModel, data: Any, *, covariates: bool = False, block:
         )
     if isinstance(data, Responses):
         data.require_persons("Scoring")
-        grid, frame = _recoded(model, data), _person_table(data)
+        grid, frame = _recoded(model, data := data.as_given), _person_table(data)
     else:
         check_rows(frame := _as_table(model, data))
         if products := _products([*model.coding.items, *roles.covariates.columns], frame):

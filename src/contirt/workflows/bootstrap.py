@@ -12,6 +12,7 @@ from scipy.special import ndtr
 
 from contirt.arrays import Array, Matrix, Seed, diagonal, outer, spans
 from contirt.data.persons import Persons
+from contirt.data.responses import Responses
 from contirt.diagnostics.classification import Classification
 from contirt.errors import ConvergenceWarning, DataError, ModelError, require_count, require_level, seeded, warn
 from contirt.estimation.checks import FEWEST_PERSONS
@@ -94,9 +95,9 @@ def bootstrap(
 ) -> Bootstrap:
     """Standard errors and percentile intervals from refits to resampled data.
 
-    Persons are drawn within their groups, or whole clusters if the fit has `cluster=`. Every replicate keeps the fit's
-    options and its treatment of the bounds. Its factors point the way of the fit's, and its classes are matched to
-    the fit's.
+    Persons are drawn within their groups, or whole clusters if the fit has `cluster=`. With `strata=`, each stratum
+    gives one cluster fewer than it has, with rescaled weights (Rao and Wu). Every replicate keeps the fit's options
+    and its treatment of the bounds. Its factors point the way of the fit's, and its classes are matched to the fit's.
 
     Parameters
     ----------
@@ -130,7 +131,7 @@ def bootstrap(
     failures = _failures([each for each in outcomes if isinstance(each, str)], len(outcomes))
 
     items, latent, rows = (np.array(part) for part in list(zip(*kept.values(), strict=True))[:3])
-    listing = SemRows(solution)
+    listing, roles = SemRows(solution), solution.responses.persons.roles
     return Bootstrap(
         quantities.items.frame(
             quantities.item_values(solution.parameters),
@@ -146,7 +147,7 @@ def bootstrap(
         len(outcomes),
         sum(each.heywood for each in kept.values()),
         float(level),
-        "persons" if solution.responses.persons.cluster is None else "clusters",
+        ("persons" if roles.cluster is None else "clusters") + " within strata" * (roles.strata is not None),
         solution.is_structural,
     )
 
@@ -169,7 +170,8 @@ def _tails(solution: Solution, jacobian: Matrix, level: float) -> tuple[Array | 
     """
     if (clusters := solution.clusters) is None:
         return (1 - level) / 2, 1.0
-    widening = np.sqrt(len(clusters) / (len(clusters) - len(clusters.members)))
+    is_rescaled = solution.responses.persons.stratum is not None
+    widening = 1.0 if is_rescaled else np.sqrt(len(clusters) / (len(clusters) - len(clusters.members)))
     return ndtr(-widening * solution.reference(jacobian).reach(1 - level)), widening
 
 
@@ -229,22 +231,31 @@ class _Replicate(NamedTuple):
 
 
 class _Resampler:
-    """Draws persons or clusters: within groups, unless some cluster spans groups."""
+    """Draws persons or clusters: within strata, or else within groups, unless some cluster spans groups.
+
+    Of a stratum's n clusters it draws n - 1, and `scale` multiplies their rows' weights by n/(n - 1) (Rao and Wu 1988).
+    """
 
     def __init__(self, persons: Persons) -> None:
-        self.rows, self.size = np.flatnonzero(persons.counted), len(persons.used)
-        labels = self.rows if persons.cluster is None else persons.cluster[self.rows]
-        _, first, self.unit = np.unique(labels, return_index=True, return_inverse=True)
-        group = np.zeros(len(self.rows), dtype=int) if persons.group is None else persons.group[self.rows]
-        stratum = group[first] * (group == group[first][self.unit]).all()
+        self.counted, self.scale = persons.counted, np.ones(len(persons.used))
+        self.fewer = int(persons.stratum is not None)
+        labels = np.arange(len(self.counted)) if persons.cluster is None else persons.cluster
+        self.rows = np.flatnonzero(self.counted if persons.stratum is None else labels >= 0)
+        _, first, self.unit = np.unique(labels[self.rows], return_index=True, return_inverse=True)
+        if persons.stratum is None:
+            group = np.zeros(len(self.rows), dtype=int) if persons.group is None else persons.group[self.rows]
+            stratum = group[first] * (group == group[first][self.unit]).all()
+        else:
+            stratum, sizes = persons.stratum[self.rows][first], persons.stratum_sizes()[persons.stratum[self.counted]]
+            self.scale[self.counted] = sizes / (sizes - 1)
         self.strata = [np.flatnonzero(stratum == each) for each in np.unique(stratum)]
 
     def counts(self, seed: int) -> Array:
         """How often each row of the data is drawn."""
-        rng, counts = np.random.default_rng(seed), np.zeros(self.size, dtype=int)
-        drawn = np.concatenate([units[rng.integers(len(units), size=len(units))] for units in self.strata])
-        counts[self.rows] = np.bincount(drawn, minlength=len(drawn))[self.unit]
-        return counts
+        rng, counts = np.random.default_rng(seed), np.zeros(len(self.counted), dtype=int)
+        drawn = np.concatenate([units[rng.integers(len(units), size=len(units) - self.fewer)] for units in self.strata])
+        counts[self.rows] = np.bincount(drawn, minlength=len(self.rows))[self.unit]
+        return counts * self.counted
 
 
 def _has_sufficient_products(solution: Solution) -> bool:
@@ -271,14 +282,14 @@ def _run(solution: Solution, seeds: Array) -> list[_Replicate | str]:
         not (solution.held.any() or solution.barrier or solution.table.constraints or solution.spec.pool),
     )
     if _has_sufficient_products(solution) and solution.converged and is_interior:
-        places, parameters, moments = _refit_together(solution, counts)
+        places, parameters, moments = _refit_together(solution, counts, resampler.scale)
         if len(places):
             values = (each(parameters, moments) for each in (quantities.item_values, quantities.latent_values))
             rows = _row_values(listing, parameters, moments[1])
             found = dict(zip(places.tolist(), map(_Replicate, *values, rows), strict=True))
     shares = Classification.of(solution, "The bootstrap").shares if solution.table.is_mixture else None
     return [
-        found.get(place) or _refit(quantities, listing, each, shares, int(seeds[place]))
+        found.get(place) or _refit(quantities, listing, each, resampler.scale, shares, int(seeds[place]))
         for place, each in enumerate(counts)
     ]
 
@@ -287,27 +298,33 @@ def _row_values(listing: SemRows, parameters: Parameters, cov: Array) -> Array:
     return np.stack([listing.values(parameters), listing.standardised()(parameters, cov)], -2)
 
 
-def _resampled_products(solution: Solution, counts: Array) -> tuple[Array, Array]:
+def _group_totals(solution: Solution, values: Array) -> Array:
+    """(..., groups), from (..., rows)."""
+    return np.stack([values[..., members].sum(-1) for members in solution.responses.members], -1)
+
+
+def _resampled_products(solution: Solution, counts: Array, scale: Array) -> tuple[Array, Array]:
     """The replicates in which every group has enough persons, and their (replicates, groups, ...) cross-products."""
     batches, given = solution.problem.batches, solution.table.layout.covariates + 1
     size = solution.table.layout.items + given
-    sizes = np.stack([counts[:, members].sum(1) for members in solution.responses.members], 1)
+    scaled = counts * scale
+    sizes, totals = (_group_totals(solution, each) for each in (counts, scaled))
     products = np.zeros((*sizes.shape, size, size))
     for batch in batches.of_persons():
         values, (row, column) = np.vstack([batch.design, batch.logits]), np.tril_indices(size)
         for span in spans(batch.count, _JOINT_VALUES * 16 / len(row)):
-            weights = counts[:, batch.persons[span]] * batch.weights[span]  # type: ignore[index]
+            weights = scaled[:, batch.persons[span]] * batch.weights[span]  # type: ignore[index]
             products[:, batch.group, row, column] += weights @ (values[row, span] * values[column, span]).T
     products += np.tril(products, -1).mT
     designs = products[..., :given, :given] / outer(np.sqrt(diagonal(products)[..., :given] + 1e-300))
     places = np.flatnonzero(((sizes >= FEWEST_PERSONS) & (np.linalg.eigvalsh(designs)[..., 0] > 1e-9)).all(1))
     products = products[places]
-    return places, products * (sizes[places, :, None, None] / products[..., :1, :1])  # weights sum to each group's N
+    return places, products * (totals[places, :, None, None] / products[..., :1, :1])  # weights sum to each group's N
 
 
-def _refit_together(solution: Solution, counts: Array) -> tuple[Array, Parameters, tuple[Array, Array]]:
+def _refit_together(solution: Solution, counts: Array, scale: Array) -> tuple[Array, Parameters, tuple[Array, Array]]:
     """The replicates that one climb brings to a proper maximum, their parameters, and their covariates' moments."""
-    table, (places, products) = solution.table, _resampled_products(solution, counts)
+    table, (places, products) = solution.table, _resampled_products(solution, counts, scale)
     if not len(places):
         return places, solution.parameters, solution.covariate_moments
     batch = batch_from_products(products, solution.problem.batches.centre, np.arange(len(table.blocks)))
@@ -331,16 +348,27 @@ def _refit_together(solution: Solution, counts: Array) -> tuple[Array, Parameter
     return places[settled][aligned], Parameters(table.layout, parameters.cells[aligned]), moments
 
 
+def _resample(solution: Solution, counts: Array, scale: Array) -> Responses:
+    """The rows that were drawn, as independent persons. A group's weights sum to its rescaled size."""
+    rows = np.repeat(np.arange(len(counts)), counts)
+    responses = solution.responses.take(rows)
+    persons = replace(responses.persons, cluster=None, stratum=None)
+    if responses.persons.stratum is not None:
+        weights = persons.row_weights() * scale[rows]
+        for members in responses.members:
+            weights[members] *= scale[rows[members]].sum() / (weights[members].sum() or 1)
+        persons = replace(persons, weights=weights)
+    return replace(responses, persons=persons)
+
+
 def _refit(
-    quantities: Quantities, listing: SemRows, counts: Array, shares: Array | None, seed: int
+    quantities: Quantities, listing: SemRows, counts: Array, scale: Array, shares: Array | None, seed: int
 ) -> _Replicate | str:
     """One replicate by the full engine. `shares` are the fit's class probabilities, if it is a mixture."""
     solution = quantities.solution
-    responses = solution.responses.take(np.repeat(np.arange(len(counts)), counts))
-    responses = replace(responses, persons=replace(responses.persons, cluster=None))
     try:
         found = estimate(
-            responses,
+            _resample(solution, counts, scale),
             replace(solution.spec, engine="native", tolerance=_ESTIMATES_ONLY, resample=seed),
             near=solution,
             n_jobs=1,

@@ -143,7 +143,8 @@ def _checked(responses: Responses, classes: Any, replicates: int) -> list[int]:
     require_count("replicates", replicates, 0)
     if replicates and responses.persons.cluster is not None:
         raise ModelError(
-            "The bootstrap test simulates independent persons, so it fails with cluster=. Leave replicates= out."
+            "The bootstrap test simulates independent persons, so it fails with cluster= or strata=. "
+            "Leave replicates= out."
         )
     counts: list[Any] = as_names(classes)
     if not isinstance(classes, Iterable) or not counts:

@@ -35,8 +35,12 @@ def data_difference(first: Solution, second: Solution) -> str | None:
         return "their rows or responses"
     if not _same(one.persons.row_weights()[rows], other.persons.row_weights()[matching]):
         return "weights= (which are normalised within each group)"
+    if not _same(_strata(one, rows), _strata(other, matching)):
+        return "strata="
     if not _same(_clusters(one, rows), _clusters(other, matching)):
         return "cluster="
+    if not _same(_stratum_sizes(one, rows), _stratum_sizes(other, matching)):
+        return "the clusters of their strata= (a row that is left out still counts there)"
     if one.coding.rounding != other.coding.rounding:
         return f"rounding= ({one.coding.rounding} and {other.coding.rounding})"
     if one.coding.boundary != other.coding.boundary:
@@ -86,6 +90,16 @@ def _steps(responses: Responses, rows: Array, order: Array) -> Array:
 def _clusters(responses: Responses, rows: Array) -> Array:
     cluster = responses.persons.cluster
     return np.arange(len(rows)) if cluster is None else pd.factorize(cluster[rows])[0]
+
+
+def _strata(responses: Responses, rows: Array) -> Array:
+    stratum = responses.persons.stratum
+    return np.empty(0) if stratum is None else pd.factorize(stratum[rows])[0]
+
+
+def _stratum_sizes(responses: Responses, rows: Array) -> Array:
+    persons = responses.persons
+    return np.empty(0) if persons.stratum is None else persons.stratum_sizes()[persons.stratum[rows]]
 
 
 def structures_match(restricted: ParameterTable, general: ParameterTable) -> bool:

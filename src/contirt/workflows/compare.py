@@ -37,7 +37,7 @@ def compare(*fits: Fit, names: Sequence[Hashable] | None = None) -> pd.DataFrame
     Raises
     ------
     ModelError
-        If the fits differ in their rows, responses, weights, clusters, bounds, step or boundary treatment.
+        If the fits differ in their rows, responses, weights, clusters, strata, bounds, step or boundary treatment.
     """
     solutions = [solution_of(fit, "ct.compare") for fit in fits]
     if len(fits) < 2:

@@ -88,6 +88,8 @@ def efa(
     binary: Any = None,
     weights: Hashable | None = None,
     cluster: Hashable | None = None,
+    strata: Hashable | None = None,
+    frequencies: Hashable | None = None,
     boundary: str = "auto",
     rounding: bool | str = "auto",
     se: str | None = None,
@@ -116,7 +118,8 @@ def efa(
         locate(list(bounds.keys()), as_frame(data).columns, "bounds=")
         bounds = dict.fromkeys(as_names(items), UNBOUNDED) | dict(bounds.items()) or UNBOUNDED
     coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
-    read = read_data(data, None, EXPLORATORY, items=items, weights=weights, cluster=cluster, **coding)
+    design = {"weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
+    read = read_data(data, None, EXPLORATORY, items=items, **design, **coding)
     responses = read.treated(boundary, rounding, None, None).responses
     _check(responses, max(map(int, counts)))
     spec = Spec(preset=EXPLORATORY, se=read_se(se, responses, EXPLORATORY), seed=int(rng.integers(2**63)))

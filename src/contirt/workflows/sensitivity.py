@@ -174,7 +174,9 @@ def _refit(solution: Solution, variant: _Variant) -> Solution:
 
 def _scores(fit: Fit) -> Array:
     """(persons, factors)."""
-    return fit.theta().iloc[:, : 2 * len(fit.calibration.model.factors) : 2].to_numpy()
+    return (
+        fit.theta().iloc[:, : 2 * len(fit.calibration.model.factors) : 2].to_numpy()[fit.solution.responses.given_rows]
+    )
 
 
 def _changes(items: pd.DataFrame, scores: Array, other: Fit) -> dict[str, Any]:

@@ -86,7 +86,7 @@ def _refuse_unsupported(solution: Solution) -> None:
     for found, kind in (
         (solution.table.is_mixture, "a mixture, whose classes can swap between draws"),
         (persons.weights is not None, "a fit with sampling weights, since a weighted likelihood gives no posterior"),
-        (persons.cluster is not None, "a fit with clusters, since its likelihood takes the persons as independent"),
+        (persons.cluster is not None, "a fit with clusters or strata, since its likelihood knows of no design"),
         (solution.responses.coding.unbounded.any(), "variables without bounds, since its priors are for logits"),
         (solution.table.reduced, "a model with loops, variances of zero or observed mediators"),
         (solution.table.constraints, "a model with constraints that are more than ties"),
