@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -29,12 +29,23 @@ from contirt.diagnostics import (
 )
 from contirt.diagnostics.classification import Classification, require_mixture
 from contirt.diagnostics.fit_measures import FitMeasures, fit_measures, information_criteria
-from contirt.errors import ModelError, require_count, require_flag, require_level, seeded_apart, shown, warn
+from contirt.errors import (
+    ModelError,
+    require_choice,
+    require_count,
+    require_flag,
+    require_level,
+    seeded_apart,
+    shown,
+    warn,
+)
 from contirt.estimation.verdict import cautions
+from contirt.inference.multiplicity import ADJUSTMENTS
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
 from contirt.output import export, sem_table
 from contirt.output.decisions import Decisions, decide
+from contirt.output.mean_differences import mean_differences
 from contirt.output.notes import model_title
 from contirt.output.summary import Summary, summarise
 from contirt.output.tables import LabelledParameters, item_contributions
@@ -183,6 +194,29 @@ class Fit:
         values, errors = self._quantities.latent_estimates
         return self._quantities.latent_frame(values, se=errors)
 
+    def mean_differences(self, *, adjust: str = "holm", level: float = 0.95) -> pd.DataFrame:
+        """The difference in θ's mean between every two groups or classes, which must be on one scale.
+
+        Parameters
+        ----------
+        adjust
+            The correction for testing many pairs, over all rows: `"holm"`, `"bonferroni"`, `"fdr_bh"`, `"fdr_by"` or
+            `"none"`.
+        level
+            That of each interval. Intervals are not adjusted.
+
+        Returns
+        -------
+        DataFrame
+            By (`block`, `other`), with a column `factor` if there are several: the `difference` of the block's mean
+            from the other's, with `se lower upper`; `effect_size`, which is that over the pair's pooled SD, with
+            `effect_size_se effect_size_lower effect_size_upper`; and the difference's `pvalue` and `p_adjusted`.
+        """
+        self._require_factors("mean_differences()")
+        require_choice("adjust", adjust, ADJUSTMENTS)
+        require_level(level)
+        return mean_differences(self._quantities, adjust, float(level))
+
     def sem_params(self, *, standardized: bool = False, level: float = 0.95) -> pd.DataFrame:
         """The linear model of the logits as lavaan lays it out: `lhs op rhs block est se z pvalue label lower upper`.
 
@@ -268,9 +302,12 @@ class Fit:
         factor
             The factor of a cut on θ, if there are several.
         """
-        return decide(
-            self._model, self._responses(data, "classify()", covariates, block), cut, items, factor, covariates
-        )
+        responses = self._responses(data, "classify()", covariates, block)
+        found = decide(self._model, responses, cut, items, factor, covariates)
+        if data is None and self.solution.responses.repeats:  # these two shares are of persons, not of rows
+            everyone = decide(self._model, self.solution.responses, cut, items, factor, covariates)
+            return replace(found, accuracy=everyone.accuracy, consistency=everyone.consistency)
+        return found
 
     def equate(self, scores: Any = None, *, source: Any, target: Any, block: Hashable | None = None) -> pd.DataFrame:
         """As `Calibration.equate`, with standard errors: `equated` and `se`, indexed by the score on `source`."""
