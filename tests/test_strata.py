@@ -132,6 +132,13 @@ def test_the_bootstrap_agrees_with_linearisation(cluster):
     assert "within strata" in repr(drawn)
 
 
+def test_half_samples_get_limits_beyond_their_draws():
+    found = ct.bootstrap(crm(DATA.assign(s=UNIT // 4, c=UNIT % 2)), replicates=200, random_state=0)
+    row, draws = found.table.loc["q1"], found.draws["b[q1]"]
+    assert row["b_lower"] < draws.min() and draws.max() < row["b_upper"]
+    assert row["b_upper"] - row["b_lower"] <= 2.0001 * stats.t.ppf(0.975, 4) * row["b_se"]
+
+
 @pytest.mark.parametrize("options", [{}, {"group": "region", "weights": "w"}], ids=str)
 def test_replicates_fitted_together_equal_those_fitted_alone(options, monkeypatch):
     found = crm(**options)

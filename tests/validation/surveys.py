@@ -70,10 +70,22 @@ def rejections(name, seed):
         }
 
 
+def bootstrap_misses(name, seed):
+    found = ct.bootstrap(DESIGNS[name](np.random.default_rng([seed, 18])), replicates=250, random_state=seed)
+    items, latent = found.table.loc[0], found.latent.loc[1]
+    return not latent["mean_lower"] < GAP < latent["mean_upper"], np.mean(
+        (items["b_lower"] > B) | (items["b_upper"] < B)
+    )
+
+
 def main(samples=400, *filters):
     for name in (name for name in DESIGNS if not filters or any(text in name for text in filters)):
         rates = pd.DataFrame([rejections(name, seed) for seed in range(int(samples))]).mean()
         print(f"{name:<34}", "  ".join(f"{test} {rate:5.1%}" for test, rate in rates.items()), flush=True)
+    if not filters or "bootstrap" in filters:
+        for name in ("20 strata of 2 clusters", "6 strata of 2 clusters"):
+            mean, b = np.mean([bootstrap_misses(name, seed) for seed in range(int(samples))], 0)
+            print(f"{name}: bootstrap intervals miss the mean in {mean:.1%}, and b in {b:.1%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from contirt.arrays import Array, Matrix, Seed, diagonal, outer, spans
 from contirt.data.persons import Persons
@@ -163,36 +163,44 @@ def _failures(reasons: list[str], replicates: int) -> pd.Series:
     return counts
 
 
-def _tails(solution: Solution, jacobian: Matrix, level: float) -> tuple[Array | float, float]:
-    """The share of draws beyond each limit, and how much too small their SD is.
+class _Tails(NamedTuple):
+    share: Array | float  # of the draws, beyond each limit
+    widening: float = 1.0  # how much too small the SD of the draws is
+    stretch: Array | float = 1.0  # the most by which limits may be moved apart
 
-    Resamples of few clusters vary too little, and know nothing of the error in their variance (Hesterberg 2015).
+
+def _tails(solution: Solution, jacobian: Matrix, level: float) -> _Tails:
+    """Resamples of few clusters vary too little, and know nothing of the error in their variance (Hesterberg 2015).
+
+    Those within strata are rescaled to vary enough, but with two clusters to a stratum they have no tails.
     """
     if (clusters := solution.clusters) is None:
-        return (1 - level) / 2, 1.0
-    is_rescaled = solution.responses.persons.stratum is not None
-    widening = 1.0 if is_rescaled else np.sqrt(len(clusters) / (len(clusters) - len(clusters.members)))
-    return ndtr(-widening * solution.reference(jacobian).reach(1 - level)), widening
+        return _Tails((1 - level) / 2)
+    reach = solution.reference(jacobian).reach(1 - level)
+    if solution.responses.persons.stratum is not None:
+        return _Tails(ndtr(-reach), stretch=reach / ndtri((1 + level) / 2))
+    widening = np.sqrt(len(clusters) / (len(clusters) - len(clusters.members)))
+    return _Tails(ndtr(-widening * reach), widening)
 
 
-def _summary(draws: Array, tails: tuple[Array | float, float]) -> dict[str, Array]:
+def _summary(draws: Array, tails: _Tails) -> dict[str, Array]:
     """Standard errors and limits over the first axis. Limits are order statistics, since a draw may be infinite."""
-    table, (tail, widening) = pd.DataFrame(draws.reshape(len(draws), -1)), tails
+    table = pd.DataFrame(draws.reshape(len(draws), -1))
     finite, ordered, last = (
         table.where(np.isfinite(table)),
         np.sort(table, 0),
         np.maximum(table.count().to_numpy() - 1, 0),
     )
-    outside, columns = np.floor(np.nan_to_num(tail) * last + 1e-9).astype(int), np.arange(table.shape[1])
-    found = {
-        "se": widening * (finite - finite.median()).std().to_numpy(),  # so that a fixed value's is exactly zero
-        "lower": ordered[outside, columns],
-        "upper": ordered[last - outside, columns],
-    }
-    return {name: values.reshape(draws.shape[1:]) for name, values in found.items()}
+    outside, columns = np.floor(np.nan_to_num(tails.share) * last + 1e-9).astype(int), np.arange(table.shape[1])
+    se = tails.widening * (finite - finite.median()).std().to_numpy()  # so that a fixed value's is exactly zero
+    limits, centre = ordered[[outside, last - outside], columns], finite.median().to_numpy()
+    with np.errstate(divide="ignore", invalid="ignore"):  # towards the width of the t interval, if they fall short
+        stretch = np.minimum(-2 * ndtri(tails.share) * se / (limits[1] - limits[0]), tails.stretch)
+        lower, upper = np.where(stretch > 1, centre + stretch * (limits - centre), limits)
+    return {name: each.reshape(draws.shape[1:]) for name, each in (("se", se), ("lower", lower), ("upper", upper))}
 
 
-def _sem_params(listing: SemRows, draws: Array, tails: tuple[Array | float, float]) -> pd.DataFrame:
+def _sem_params(listing: SemRows, draws: Array, tails: _Tails) -> pd.DataFrame:
     parameters = listing.solution.parameters
     columns = (
         listing.names() | {"label": listing.labels, "est": listing.values(parameters)} | _summary(draws[:, 0], tails)
