@@ -46,6 +46,12 @@ def test_effect_sizes_do_not_depend_on_the_reference():
     assert_allclose(one["effect_size_upper"] - one["effect_size"], stats.norm.ppf(0.975) * one["effect_size_se"])
 
 
+def test_the_summary_has_the_effect_sizes_against_the_reference():
+    fit = crm()
+    shown = fit.summary().tables["Distribution of theta"]["std_diff"]
+    assert_allclose(shown, [0, *fit.mean_differences()["effect_size"].iloc[:2]])
+
+
 def test_adjustments():
     fit = crm()
     table = fit.mean_differences().sort_values("pvalue")

@@ -44,6 +44,12 @@ def mean_differences(quantities: Quantities, adjust: str, level: float) -> pd.Da
     return pd.DataFrame(columns, pd.MultiIndex([labels, labels], [block, other], names=["block", "other"]))
 
 
+def sizes_against_reference(values: Array, blocks: int) -> Array:
+    """The effect size of each block and factor against the first block, from `Quantities.latent_values`."""
+    first = np.tile(values.reshape(3, blocks, -1)[:, 0], blocks)
+    return _contrasts(*np.stack([values, first], 1))[1][0]
+
+
 def _contrasts(means: Array, variances: Array, proportions: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     """The difference and the effect size of (2, rows) values, each with its (3, 2, rows) derivatives by them."""
     difference, total = means[0] - means[1], proportions.sum(0)

@@ -17,6 +17,7 @@ from contirt.diagnostics.fit_measures import FitMeasures, information_criteria
 from contirt.diagnostics.saturated import MOST_INCOMPLETE_ITEMS, MOST_SCALED_ITEMS, NoSaturatedModel, require_pairs
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
+from contirt.output.mean_differences import sizes_against_reference
 from contirt.output.notes import design_phrases, model_title, notes
 from contirt.output.pooling import pooling_table
 from contirt.output.sem_table import r_squared, sem_table
@@ -200,9 +201,7 @@ def _latent_tables(quantities: Quantities) -> Iterator[tuple[str, pd.DataFrame]]
     values, errors = quantities.latent_estimates
     latent = _paired(quantities.latent_frame(values, se=errors))
     if len(table.blocks) > 1 and table.one_scale:
-        mean, var, share = values.reshape(3, len(table.blocks), -1)
-        pooled = (share * var + share[0] * var[0]) / (share + share[0])
-        latent["std_diff"] = ((mean - mean[0]) / np.sqrt(pooled)).ravel()
+        latent["std_diff"] = sizes_against_reference(values, len(table.blocks))
     if len(table.blocks) > 1:
         yield "Distribution of theta", latent
     elif errors.any():
