@@ -45,7 +45,8 @@ nav:
   - Getting started: index.md
   - Tasks:
       - Your data: data.md
-      - Missing data, weights and anchors: missing.md
+      - Missing data and anchors: missing.md
+      - Survey samples: surveys.md
       - Scoring and equating: scoring.md
       - Scores for decisions: decisions.md
       - Thin item banks: banks.md
