@@ -17,8 +17,9 @@ from contirt.diagnostics.fit_measures import FitMeasures, information_criteria
 from contirt.diagnostics.saturated import MOST_INCOMPLETE_ITEMS, MOST_SCALED_ITEMS, NoSaturatedModel, require_pairs
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
+from contirt.output.mean_differences import sizes_against_reference
 from contirt.output.moderation import moderation_table
-from contirt.output.notes import model_title, notes
+from contirt.output.notes import design_phrases, model_title, notes
 from contirt.output.pooling import pooling_table
 from contirt.output.sem_table import r_squared, sem_table
 from contirt.output.tables import item_contributions
@@ -149,12 +150,12 @@ def _paired(table: pd.DataFrame) -> pd.DataFrame:
 def _facts(solution: Solution) -> pd.DataFrame:
     responses, criteria = solution.responses, information_criteria(solution)
     roles, coding = responses.persons.roles, responses.coding
-    errors = solution.spec.se + (
-        f", {len(solution.clusters):,} clusters by {roles.cluster}" if solution.clusters else ""
-    )
+    errors = ", ".join([solution.spec.se, *design_phrases(solution)])
     treatment = {"Boundary": coding.boundary, "Rounding": "modelled" if coding.rounding else "not modelled"}
     facts = {
-        "Persons": f"{responses.nobs:,}" + (f", weighted by {roles.weights}" if roles.weights is not None else ""),
+        "Persons": f"{responses.nobs:,}"
+        + (f", counted by {roles.frequencies}" if roles.frequencies is not None else "")
+        + (f", weighted by {roles.weights}" if roles.weights is not None else ""),
         "Variables" if solution.is_structural else "Items": f"{len(coding.items):,}",
         "Engine": solution.engine,
         "Converged": "yes" if solution.converged else "NO",
@@ -208,9 +209,7 @@ def _latent_tables(quantities: Quantities) -> Iterator[tuple[str, pd.DataFrame]]
     values, errors = quantities.latent_estimates
     latent = _paired(quantities.latent_frame(values, se=errors))
     if len(table.blocks) > 1 and table.one_scale:
-        mean, var, share = values.reshape(3, len(table.blocks), -1)
-        pooled = (share * var + share[0] * var[0]) / (share + share[0])
-        latent["std_diff"] = ((mean - mean[0]) / np.sqrt(pooled)).ravel()
+        latent["std_diff"] = sizes_against_reference(values, len(table.blocks))
     if len(table.blocks) > 1:
         yield "Distribution of theta", latent
     elif errors.any():
