@@ -65,6 +65,12 @@ KINDS = {
         _SIX[["q1", "q2", "q3"]].join(right_wrong(3, N, theta=_THETA)),
         {"binary": ["r1", "r2", "r3"], "model": "f =~ q1 + q2 + q3 + r1 + r2 + r3\nr1 ~~ r2"},
     ),
+    "moderated": (
+        ct.crm,
+        _TWO.assign(age=_AGE, region=_GROUP, town=_TOWN),
+        {"model": _FACTORS, "moderators": ["age", "region"], "covariates": "town", "free": {"q2": ["alpha"]}},
+    ),
+    "classes_in_groups": (ct.mixture, _CLASSES.assign(region=_GROUP), {"group": "region", **_MIXTURE}),
     "one_class": (ct.mixture, _SIX, {"classes": 1, **_MIXTURE}),
 }
 

@@ -197,3 +197,41 @@ def test_groups_share_structural_parameters_as_in_lavaans_rules(name, model, row
     marked = ct.sem(TWO.join(PERSONS), model, bounds=BOUNDS, group="g", group_equal=names)
     assert_allclose([tied.llf, tied.bic], [marked.llf, marked.bic], rtol=0, atol=1e-4)
     assert ct.compare(loose, tied)["pvalue"].notna().any()
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "c"}])
+def test_fits_compare_as_those_of_groups_do(options):
+    tables = [
+        ct.compare(*(fitted(PLAIN, equal=equal, **role, **options) for equal in ([], ["alpha"], ["alpha", "b"])))
+        for role in ({"group": "g"}, {"moderators": "g"})
+    ]
+    columns = ["chisq_diff", "df_diff", "pvalue"]
+    assert_allclose(tables[1][columns][1:], tables[0][columns][1:], rtol=0.05)
+
+
+def test_only_nested_moderated_fits_are_tested():
+    plain, along_x = fitted(PLAIN), fitted(PLAIN, moderators="x")
+    both, along_g = fitted(PLAIN, moderators=["g", "x"]), fitted(PLAIN, moderators="g")
+    assert ct.compare(plain, along_x, both).dropna()["df_diff"].tolist() == [8, 16]
+    assert "moderator that the larger lacks" in ct.compare(along_x, along_g)["note"].iloc[1]
+    assert "lacks a slope" in ct.compare(along_x, fitted(PLAIN, moderators="x", equal=[]))["note"].iloc[1]
+
+
+def test_the_bootstrap_and_the_score_tests_know_the_slopes():
+    fit = fitted(PLAIN, moderators="x", model="f =~ l*q1 + l*q2 + q3 + q4 + q5 + q6")
+    draws = ct.bootstrap(fit, replicates=40, random_state=0).draws
+    assert draws["mean[f]~x"].std() == pytest.approx(fit.bse["mean[f]~x"], rel=0.35)
+    gain = ct.compare(fit, fitted(PLAIN, moderators="x", model=ONE_FACTOR))["chisq_diff"].iloc[1]
+    assert fit.score_test()["statistic"].item() == pytest.approx(gain, rel=0.3)
+
+
+def test_lavaans_rules_say_what_a_structural_model_moderates():
+    options = {"bounds": BOUNDS, "group_equal": ["loadings", "intercepts"]}
+    grouped, moderated = (
+        ct.sem(TWO.join(PERSONS), TWO_FACTORS + "\nf2 ~ f1 + x", **options, **{role: "g"})
+        for role in ("group", "moderators")
+    )
+    assert_allclose([moderated.llf, moderated.bic], [grouped.llf, grouped.bic], rtol=0, atol=1e-4)
+    slopes = grouped.sem_params().query("lhs == 'f2' and rhs == 'f1'")["est"].to_numpy()
+    assert_allclose(moderated.moderation().xs("slope_f1", level="parameter")["est"], slopes[1:] - slopes[0], atol=1e-4)
+    assert len(moderated.modindices()) and "Moderation" in str(moderated.summary())

@@ -76,3 +76,9 @@ def test_diagnostics_and_output(fit, tmp_path):
     assert len(fit.reliability()) == 4 and "2 groups of 2 latent classes" in str(fit.summary())
     assert ct.bootstrap(fit, replicates=5, random_state=0).latent.loc[("B", 1), "mean_se"] > 0
     fit.report(tmp_path / "r.html")
+
+
+def test_means_are_compared_within_each_class(fit):
+    table = fit.mean_differences()
+    assert list(table.index) == [(("B", 1), ("A", 1)), (("B", 2), ("A", 2))]
+    assert_allclose(table[["difference", "se"]], fit.latent_params().loc["B", ["mean", "mean_se"]])

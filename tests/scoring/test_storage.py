@@ -22,7 +22,9 @@ import contirt as ct
 from contirt.scoring.storage import VERSION
 
 FIRST = "plain censored inflated heapless unasked covariates factors propagated binary rasch classes"
-KEPT = [path_of(kind, 1) for kind in FIRST.split()] + [path_of(kind) for kind in KINDS]
+SECOND = f"{FIRST} groups unlinked rounded group_steps correlated_binary one_class"
+KEPT = [path_of(kind, version) for version, kinds in enumerate((FIRST, SECOND), 1) for kind in kinds.split()]
+KEPT += [path_of(kind) for kind in KINDS]
 NAMES = [
     *(7, 2.5, np.inf, 'é "q"\n', "7", b"\xff", ("wave", (1, None)), frozenset({1}), np.int64(9), np.float32(0.1)),
     *(Decimal("1.10"), Fraction(1, 3), UUID(int=5), dt.date(2020, 1, 2), dt.time(3, 4), pd.Period("2020Q1")),

@@ -137,8 +137,6 @@ def test_bad_options_are_refused(fit, options, message):
         ct.select_classes(fit, **options)
 
 
-def test_groups_and_a_clustered_test_are_refused(data):
-    with pytest.raises(ct.ModelError, match="group="):
-        ct.select_classes(ct.crm(data.assign(g=data.index % 2), bounds=BOUNDS, group="g"))
+def test_a_clustered_test_is_refused(data):
     with pytest.raises(ct.ModelError, match="cluster="):
         ct.select_classes(ct.crm(data.assign(c=data.index // 5), bounds=BOUNDS, cluster="c"), replicates=9)

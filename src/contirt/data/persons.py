@@ -115,6 +115,11 @@ class Roles:
     stratum_labels: tuple[Hashable, ...] = ()
     frequencies: Hashable | None = None
 
+    @property
+    def are_compared(self) -> bool:
+        """Whether parameters can differ between persons in a way that the data shows."""
+        return self.group is not None or bool(self.moderators.columns)
+
 
 @dataclass(frozen=True, eq=False)
 class Persons:
@@ -238,7 +243,7 @@ class Persons:
         Only those count that no cluster spans, such as a treatment of schools.
         """
         kind = self._cluster_groups(members)
-        for values in (shared_values(members, each) for each in self.covariates):
+        for values in (shared_values(members, each) for each in (*self.covariates, *self.moderators)):
             if not np.isnan(values).any() and len(np.unique(values)) == 2:
                 _, finer, sizes = np.unique(2 * kind + (values == values[0]), return_inverse=True, return_counts=True)
                 kind = finer if sizes.min() > 1 else kind

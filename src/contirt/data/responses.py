@@ -23,6 +23,7 @@ from contirt.errors import DataError, ModelError, listed
 
 _SINGLES = ("group", "weights", "cluster", "strata", "frequencies")
 _LISTS = ("covariates", "class_covariates", "moderators")
+ROLES = _SINGLES + _LISTS
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -271,7 +272,7 @@ class Responses:
 def _read_roles(roles: dict[str, Any]) -> dict[str, Any]:
     """The options that name columns about persons, without those that are None."""
     for role, name in roles.items():
-        if role not in (*_SINGLES, *_LISTS):
+        if role not in ROLES:
             raise DataError(
                 f"{role}= is not an option about the data. Check its spelling, or give it to the estimator instead."
             )

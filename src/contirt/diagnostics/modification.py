@@ -73,7 +73,8 @@ class _Candidates:
 def modindices(solution: Solution) -> pd.DataFrame:
     """The table of `modindices()`: `lhs op rhs block mi epc pvalue`, largest first, without the unidentified."""
     table = solution.table
-    if table.reduced or (solution.spec.preset.is_lavaan and table.layout.items <= MOST_CORRELATED):
+    can_widen = table.layout.items <= MOST_CORRELATED and not table.layout.moderators
+    if table.reduced or (solution.spec.preset.is_lavaan and can_widen):
         return omitted_paths(solution)
     responses, candidates, blocks = solution.responses, _Candidates.of(solution), len(solution.table.blocks)
     exact, robust = _is_exact(solution, candidates), solution.spec.se == "robust" and not responses.moments

@@ -79,7 +79,6 @@ def _with_carriers(solution: Solution) -> ParameterTable:
     if (
         not (syntax and is_structure and table.answered.all())
         or table.layout.extras
-        or table.layout.moderators
         or len(table.items) > MOST_CORRELATED
     ):
         return table

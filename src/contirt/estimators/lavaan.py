@@ -26,6 +26,7 @@ def sem(
     group_equal: Any = None,
     group_partial: Any = None,
     reference: Hashable | None = None,
+    moderators: Any = None,
     cluster: Hashable | None = None,
     weights: Hashable | None = None,
     strata: Hashable | None = None,
@@ -61,7 +62,7 @@ def sem(
     fixed_x
         Take observed predictors as given. If False, they get free means and covariances, and may have gaps.
     group_equal
-        What groups share: any of `"loadings"`, `"intercepts"`, `"means"`, `"residuals"`, `"residual.covariances"`,
+        What groups share, and moderators leave alone: any of `"loadings"`, `"intercepts"`, `"means"`, `"residuals"`, `"residual.covariances"`,
         `"lv.variances"`, `"lv.covariances"` and `"regressions"`.
     group_partial
         Exceptions to that, such as `["visual=~x2", "x7~1"]`.
@@ -74,7 +75,8 @@ def sem(
         If a line cannot be read or is not supported, or the model is not identified.
     """
     coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
-    roles = {"group": group, "weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
+    design = {"weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
+    roles = {"group": group, "moderators": moderators, **design}
     preset = _with_rules(SEM, std_lv, orthogonal, fixed_x)
     sharing, treatment = (group_equal, group_partial), (boundary, rounding, reference)
     return _fit(data, model, preset, coding | roles, sharing, treatment, (se, engine, quadrature_points))
@@ -92,6 +94,7 @@ def growth(
     group_equal: Any = None,
     group_partial: Any = None,
     reference: Hashable | None = None,
+    moderators: Any = None,
     cluster: Hashable | None = None,
     weights: Hashable | None = None,
     strata: Hashable | None = None,
@@ -111,7 +114,8 @@ def growth(
     It is `ct.sem`, but by default every factor has a free mean and every observed variable an intercept of 0.
     """
     coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
-    roles = {"group": group, "weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
+    design = {"weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
+    roles = {"group": group, "moderators": moderators, **design}
     preset = _with_rules(GROWTH, std_lv, orthogonal, fixed_x)
     sharing, treatment = (group_equal, group_partial), (boundary, rounding, reference)
     return _fit(data, model, preset, coding | roles, sharing, treatment, (se, engine, quadrature_points))
@@ -141,8 +145,10 @@ def _fit(
         )
     read = read_data(data, model, preset, **options).treated(*treatment, None)
     equal, partial = _read_group_equal(sharing[0]), tuple(map(str, as_names(sharing[1])))
-    if (equal or partial) and read.responses.persons.group is None:
-        raise ModelError("group_equal= and group_partial= say what groups share, and there are none. Give group= too.")
+    if (equal or partial) and not read.responses.persons.roles.are_compared:
+        raise ModelError(
+            "group_equal= and group_partial= say what groups share, and there are none. Give group= or moderators= too."
+        )
     return fitted(read, replace(constrained(read, (), None, None, None), equal=equal, partial=partial), *estimation)
 
 

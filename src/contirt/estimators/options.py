@@ -13,7 +13,7 @@ from contirt.calibration import Calibration
 from contirt.data.coding import UNBOUNDED, read_codes
 from contirt.data.columns import as_frame, as_names, get_column, holds_numbers, locate, with_products
 from contirt.data.persons import Persons
-from contirt.data.responses import Responses
+from contirt.data.responses import ROLES, Responses
 from contirt.data.treatment import treated
 from contirt.errors import DataError, ModelError, listed, require_choice, require_count, shown, warn
 from contirt.estimation.estimate import estimate
@@ -65,9 +65,7 @@ def read_data(data: Any, model: str | None, preset: Preset, **options: Any) -> R
             syntax, frame, given = _as_the_text_has_it(syntax, frame, preset, given)
         responses = Responses.from_wide(frame, **given, **({"binary": True} if preset is RASCH else {}))
         if preset.is_lavaan and given.get("covariates") and not responses.grid.person_counts.all():
-            roles = {
-                name: given.get(name) for name in ("group", "weights", "cluster", "strata", "frequencies", "covariates")
-            }
+            roles = {name: given[name] for name in ROLES if name in given}
             everyone = np.full(responses.grid.shape[1], True)  # lavaan counts those who have only the predictors
             responses = replace(responses, persons=Persons.read(frame.iloc[responses.given_rows], everyone, **roles))
         if preset.is_lavaan and responses.persons.group is not None:
@@ -135,8 +133,7 @@ def constrained(read: Reading, equal: Any, free: Any, fixed: Any, direct: Any, p
     if isinstance(fixed, Fit):
         raise ModelError("fixed= takes anchor items, not a fit. Give fit.calibration.")
     fixed = read_fixed(fixed.model if isinstance(fixed, Calibration) else fixed, responses.coding, spec.syntax)
-    is_compared = roles.group is not None or bool(roles.moderators.columns)
-    if not is_compared and not spec.classes and (as_names(equal) or (free and not fixed)):
+    if not roles.are_compared and not spec.classes and (as_names(equal) or (free and not fixed)):
         raise ModelError(
             "equal= and free= say what groups share, and there are none. Give group= or moderators= too, or leave "
             "them out."
@@ -147,7 +144,7 @@ def constrained(read: Reading, equal: Any, free: Any, fixed: Any, direct: Any, p
     if spec.syntax is not None:
         spec.syntax.require_freeable(free)
     if equal is None:
-        equal = spec.preset.among(("alpha", "b")) if is_compared and not spec.classes else ()
+        equal = spec.preset.among(("alpha", "b")) if roles.are_compared and not spec.classes else ()
     if isinstance(pool, str) and pool == "auto":
         pool = None
     elif not isinstance(pool, bool | np.bool_):

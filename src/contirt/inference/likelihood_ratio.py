@@ -1,5 +1,6 @@
 """The likelihood-ratio test between nested solutions."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from contirt.inference.sandwich import score_products
 from contirt.inference.solution import Solution
 from contirt.likelihood.integration import Integration
 from contirt.model.parameters import Parameters
+from contirt.model.scale import absorbed
 from contirt.model.table import ParameterTable
 
 
@@ -81,8 +83,7 @@ def _scaling_of_release(restricted: Solution, general: Solution, df: int) -> flo
 
 def _embedded(parameters: Parameters, table: ParameterTable) -> Parameters:
     embedded = table.layout.filled(0.0, len(table.blocks))
-    for name, shape in parameters.layout.shapes.items():  # direct effects add predictors to `coefs`
-        embedded.view(name)[:, : shape[0]] = parameters.view(name)
+    embedded.take_over(parameters)
     return embedded
 
 
@@ -102,10 +103,16 @@ def _tangents(restricted: Solution, table: ParameterTable) -> Array | None:
         return None
     if len(own.blocks) != len(table.blocks) or own.covariates != table.covariates[: len(own.covariates)]:
         return None
+    if own.variables.moderators != table.variables.moderators[: own.layout.moderators]:
+        return None
     for rescale in (lambda parameters, _: parameters, _on_own_scales):
-        if table.holds(centre := rescale(_embedded(restricted.parameters, table), table)):
+
+        def placed(x: Array, rescale: Callable[..., Parameters] = rescale) -> Parameters:
+            return absorbed(table, rescale(_embedded(own.expand(x), table), table))
+
+        if table.holds(centre := placed(restricted.x)):
             moved = (restricted.x + step * (np.arange(own.size) == k) for k in np.flatnonzero(~restricted.held))
-            ends = [table.average(rescale(_embedded(own.expand(x), table), table)) for x in moved]
+            ends = [table.average(placed(x)) for x in moved]
             return (np.array(ends) - table.average(centre)).T / step
     return None
 

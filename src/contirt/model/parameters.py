@@ -98,6 +98,14 @@ class Parameters:
         """The matrix with this name in `Layout.shapes`."""
         return self.cells[..., self.layout.slices[name]].reshape(self.cells.shape[:-1] + self.layout.shapes[name])
 
+    def take_over(self, other: Parameters) -> None:
+        """Fill in the cells of a layout that has fewer predictors, extras or moderators."""
+        if count := other.layout.moderators:
+            self.trends[:count].take_over(other.trends)
+        for name, shape in other.layout.shapes.items():
+            if name != "trends":
+                self.view(name)[(..., *map(slice, shape))] = other.view(name)
+
     def copy(self) -> Parameters:
         """With cells of its own."""
         return Parameters(self.layout, self.cells.copy())

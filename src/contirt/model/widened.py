@@ -8,7 +8,6 @@ import numpy as np
 from scipy import sparse
 
 from contirt.arrays import Matrix
-from contirt.errors import ModelError
 from contirt.model.cells import CellMap, cells_of
 from contirt.model.reduced import Reduced, needs_reduction
 from contirt.model.rows import FIXED, Rows
@@ -45,10 +44,6 @@ class Widened(CellMap):
             free.trends.cells[block, :, new] = np.where(positions == FIXED, FIXED, places)
             values.trends.cells[block, :, new] = table.values.trends.cells[block, :, old]
         cells = CellMap(free, values)
-        if layout.moderators and needs_reduction(cells):
-            raise ModelError(
-                "With moderators=, the paths that this model omits cannot be tested. See local_dependence()."
-            )
         # The added rows are zero, so they cannot make a factor less determined than it is.
         kept = table.reduced.kept if table.reduced else tuple(range(len(named.factors)))
         reduced = (

@@ -14,12 +14,15 @@ from contirt.model.table import ParameterTable
 
 
 def mean_differences(quantities: Quantities, adjust: str, level: float) -> pd.DataFrame:
-    """The table of `mean_differences()`: each block less each earlier one, factor by factor."""
+    """The table of `mean_differences()`: each block less each earlier one on its scale, factor by factor."""
     solution, table = quantities.solution, quantities.solution.table
-    _require_comparable(table)
     factors, values = len(table.factors), quantities.latent_values(solution.parameters)
     other, block = np.tile(np.triu_indices(len(table.blocks), 1), factors)
     factor = np.arange(factors).repeat(len(block) // factors)
+    is_linked = np.all([roots[block, factor] == roots[other, factor] for roots in (table.unit, table.origin)], 0)
+    is_linked |= table.one_scale
+    _require_comparable(table, is_linked.any() and (table.one_scale or table.is_mixture))
+    other, block, factor = other[is_linked], block[is_linked], factor[is_linked]
     # (LATENT, 2, rows): where the mean, variance and proportion of both blocks are among the latent values.
     places = np.arange(values.size).reshape(3, -1, factors)[:, [block, other], factor]
     sampled = quantities.covariate_errors(quantities.latent_values, values.size)
@@ -34,11 +37,13 @@ def mean_differences(quantities: Quantities, adjust: str, level: float) -> pd.Da
         pvalues = reference.pvalue(estimates / np.where(errors > 0, errors, np.nan))  # none if the model fixes it
         return {"se": errors, "lower": estimates - reach, "upper": estimates + reach}, pvalues
 
-    (difference, of_difference), (size, of_size) = _contrasts(*values.ravel()[places])
+    units = np.ones(places.shape)  # a class's proportion is of its own group
+    units[2] = (solution.proportions() / values[2, ::factors])[np.array([block, other])]
+    (difference, of_difference), (size, of_size) = _contrasts(*values.ravel()[places] * units)
     plain, pvalues = with_errors(difference, of_difference)
     columns = {"factor": np.array(table.factors, dtype=object)[factor]} if factors > 1 else {}
     columns |= {"difference": difference, **plain, "effect_size": size}
-    columns |= {f"effect_size_{name}": each for name, each in with_errors(size, of_size)[0].items()}
+    columns |= {f"effect_size_{name}": each for name, each in with_errors(size, of_size * units)[0].items()}
     columns |= {"pvalue": pvalues, "p_adjusted": adjusted(pvalues, adjust)}
     labels = pd.Index(table.blocks, tupleize_cols=False)
     return pd.DataFrame(columns, pd.MultiIndex([labels, labels], [block, other], names=["block", "other"]))
@@ -61,13 +66,13 @@ def _contrasts(means: Array, variances: Array, proportions: Array) -> tuple[tupl
     return (difference, of_difference), (size, of_difference / np.sqrt(pooled) - size / (2 * pooled) * of_pooled)
 
 
-def _require_comparable(table: ParameterTable) -> None:
+def _require_comparable(table: ParameterTable, is_linked: bool) -> None:
     if len(table.blocks) < 2:
         raise ModelError(
             "mean_differences() compares groups or classes, and this fit has one. Fit the model with group=, or use "
             "ct.mixture with two classes or more."
         )
-    if not table.one_scale:
+    if not is_linked:
         raise ModelError(
             "The groups or classes are not on one scale, so their means cannot be compared. Let them share some "
             'items: equal=["alpha", "b"], with any exceptions in free=, or in ct.sem group_equal=["loadings", '

@@ -209,7 +209,9 @@ def _latent_tables(quantities: Quantities) -> Iterator[tuple[str, pd.DataFrame]]
     values, errors = quantities.latent_estimates
     latent = _paired(quantities.latent_frame(values, se=errors))
     if len(table.blocks) > 1 and table.one_scale:
-        latent["std_diff"] = sizes_against_reference(values, len(table.blocks))
+        latent["std_diff"] = sizes_against_reference(
+            np.array([*values[:2], solution.proportions().repeat(len(table.factors))]), len(table.blocks)
+        )
     if len(table.blocks) > 1:
         yield "Distribution of theta", latent
     elif errors.any():

@@ -268,8 +268,7 @@ class _Resampler:
 
 def _has_sufficient_products(solution: Solution) -> bool:
     """Whether cross-products say all there is of a replicate."""
-    responses, layout = solution.responses, solution.table.layout
-    return responses.is_linear and responses.is_complete and not layout.class_terms
+    return solution.is_normal and solution.responses.is_complete
 
 
 def _chunk_size(solution: Solution) -> float:
@@ -416,8 +415,7 @@ def matched(found: Solution, shares: Array) -> Array:
 def _in_layout(parameters: Parameters, wanted: Solution) -> Parameters:
     """A replicate's cells in the fit's layout. It lacks the extra parameters if it drew no response on a bound."""
     result = wanted.table.layout.filled(np.nan, len(wanted.table.blocks))
-    for name, shape in parameters.layout.shapes.items():
-        result.view(name)[:, : shape[0]] = parameters.view(name)
+    result.take_over(parameters)
     return result
 
 

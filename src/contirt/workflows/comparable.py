@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from contirt.arrays import Array
+from contirt.arrays import Array, diagonal
 from contirt.data.responses import Responses
 from contirt.inference.solution import Solution
 from contirt.model.parameters import Parameters
+from contirt.model.rows import FIXED
 from contirt.model.table import ParameterTable
 
 
@@ -124,6 +125,43 @@ def nesting_obstacle(restricted: Solution, general: Solution) -> str | None:
         return "a binary item has another curve where its residual is correlated (test that by fit.t_test)"
     if inner.npar == outer.npar:
         return "they have equally many parameters"
+    if inner.layout.moderators or outer.layout.moderators:
+        return _moderated_obstacle(restricted, general)
+    return _obstacle_in_blocks(restricted, general)
+
+
+def _moderated_obstacle(restricted: Solution, general: Solution) -> str | None:
+    """Slopes along moderators must nest too."""
+    inner, outer = restricted.table, general.table
+    rows, matching = _matched_rows(restricted.responses, general.responses)
+    if not _spans(general.responses.persons.moderators[:, matching], restricted.responses.persons.moderators[:, rows]):
+        return "the smaller model has a moderator that the larger lacks"
+    if (obstacle := _obstacle_in_blocks(restricted, general)) or not inner.layout.moderators:
+        return obstacle
+    if (inner.layout.unmoderated, inner.items, len(inner.blocks)) != (
+        outer.layout.unmoderated,
+        outer.items,
+        len(outer.blocks),
+    ):
+        return None
+    trends, free = restricted.parameters.trends, outer.free.trends
+    is_held = (free.cells == FIXED).all(1) & trends.cells.any(1)
+    if inner.layout == outer.layout:
+        is_held &= (trends.cells != outer.values.trends.cells).any(1)
+    held = Parameters(trends.layout, is_held)
+    # The items' own slopes can stand in for θ's exactly if the moderators only sort persons into groups.
+    design = general.responses.persons.moderators[:, matching]
+    are_groups, loose = np.unique(design, axis=1).shape[1] == len(design) + 1, (free.coefs >= 0).all((0, 1, 3))
+    factors = trends.layout.factors
+    if are_groups and loose[:factors].all():
+        diagonal(held.disturbance)[:] = False
+    if loose[factors] and (are_groups or not trends.loadings.any()):
+        held.means[:] = False
+    return "the larger model lacks a slope that the smaller has (see ct.invariance)" if is_held.any() else None
+
+
+def _obstacle_in_blocks(restricted: Solution, general: Solution) -> str | None:
+    inner, outer = restricted.table, general.table
     blocks = _containing_blocks(restricted, general)
     if blocks is None:
         return "they divide the persons into different groups"
@@ -141,23 +179,28 @@ def _containing_blocks(restricted: Solution, general: Solution) -> Array | None:
         return np.arange(count) % len(restricted.table.blocks)
     rows, matching = _matched_rows(restricted.responses, general.responses)
     outer = np.zeros(len(matching), dtype=int) if outer is None else outer[matching]
-    blocks = np.zeros(count, dtype=int)
-    blocks[outer] = inner[rows]
-    return blocks if (blocks[outer] == inner[rows]).all() else None
+    groups, classes = np.zeros(len(general.responses.members), dtype=int), general.table.layout.classes
+    groups[outer] = inner[rows]
+    blocks = groups.repeat(classes) * classes + np.arange(count) % classes
+    return blocks if (groups[outer] == inner[rows]).all() else None
 
 
 def _has_covariates_of(restricted: Solution, general: Solution) -> bool:
     """Whether each covariate of `restricted` is a linear function of those of `general`."""
     rows, matching = _matched_rows(restricted.responses, general.responses)
-    for kind in ("covariates", "class_covariates"):
-        inner = getattr(restricted.responses.persons, kind)[:, rows].T
-        if inner.size:
-            outer = getattr(general.responses.persons, kind)[:, matching].T
-            inner, outer = inner - inner.mean(0), outer - outer.mean(0)
-            left = inner - outer @ np.linalg.lstsq(outer, inner)[0]
-            if (left.std(0) > 1e-7 * inner.std(0)).any():
-                return False
-    return True
+    return all(
+        _spans(
+            getattr(general.responses.persons, kind)[:, matching], getattr(restricted.responses.persons, kind)[:, rows]
+        )
+        for kind in ("covariates", "class_covariates")
+    )
+
+
+def _spans(outer: Array, inner: Array) -> bool:
+    if not inner.size:
+        return True
+    inner, outer = (inner - inner.mean(1, keepdims=True)).T, (outer - outer.mean(1, keepdims=True)).T
+    return bool(((inner - outer @ np.linalg.lstsq(outer, inner)[0]).std(0) <= 1e-7 * inner.std(0)).all())
 
 
 def _meets_constraints(restricted: Solution, general: Solution, blocks: Array) -> bool:
