@@ -52,7 +52,7 @@ def estimate(responses: Responses, spec: Spec, *, near: Solution | None = None, 
         solution = _via_centred_covariates(responses, spec, table, n_jobs)
     else:
         solution = _solve(responses, spec, table, near, n_jobs)
-    if _is_too_steep(solution):
+    if is_too_steep(solution):
         nodes = 21 if table.evaluated.layout.factors == 2 else 2048
         start = solution if solution.converged and not steep_items(solution) else None
         if (
@@ -72,7 +72,7 @@ def estimate(responses: Responses, spec: Spec, *, near: Solution | None = None, 
     return solution
 
 
-def _is_too_steep(solution: Solution) -> bool:
+def is_too_steep(solution: Solution) -> bool:
     """Whether a site for each right/wrong response has inflated slopes that quadrature can get right."""
     problem = solution.problem
     is_propagated = problem.method == Integration(propagates=True).method(1)
@@ -154,11 +154,7 @@ def _from_start(
 def _from_solution(problem: Problem, spec: Spec, near: Solution, parameters: Parameters) -> Solution:
     """Climb from `parameters`, with the floors of `near`."""
     table = problem.table
-    floors = np.append(near.floor, 0.0)[near.table.free.cells]
-    floors = np.where(
-        near.table.free.cells < 0, 1e-4 * abs(np.nan_to_num(near.parameters.cells)), np.maximum(floors, 0)
-    )
-    floor = np.where(table.is_variance, table.average(Parameters(table.layout, floors)), -np.inf)
+    floor = near.floor_in(table)
     is_alike = near.converged and not near.held.any() and np.array_equal(table.free.cells, near.table.free.cells)
     metric = near.inverse_information if is_alike and parameters is near.parameters else None
     metric = metric if metric is not None and np.isfinite(metric).all() else None

@@ -82,6 +82,14 @@ class Solution:
         """Which free parameters are variances that reached zero."""
         return self.x <= self.floor * (1 + 1e-6)
 
+    def floor_in(self, table: ParameterTable) -> Array:
+        """`floor`, for another table of the same blocks and items."""
+        free = self.table.free.cells
+        floors = np.maximum(np.append(self.floor, 0.0)[free], 0)
+        floors = np.where(free < 0, 1e-4 * abs(np.nan_to_num(self.parameters.cells)), floors)
+        by_cell = Parameters(self.table.layout, floors).laid_out(table.layout)
+        return np.where(table.is_variance, table.average(by_cell), -np.inf)
+
     @cached_property
     def held(self) -> Array:
         """Which free parameters are on a boundary, or on their way to infinity. They count as fixed."""

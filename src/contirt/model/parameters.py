@@ -88,6 +88,14 @@ class Parameters:
         """With cells of its own."""
         return Parameters(self.layout, self.cells.copy())
 
+    def laid_out(self, layout: Layout, fill: float = 0.0) -> Parameters:
+        """A copy in a layout whose matrices have more rows or fewer, as direct effects give `coefs`."""
+        result = layout.filled(fill, *self.cells.shape[:-1])
+        for name in layout.shapes:
+            own, other = (each.cells[..., each.layout.slices[name]] for each in (self, result))
+            other[..., : own.shape[-1]] = own[..., : other.shape[-1]]
+        return result
+
     @property
     def coefs(self) -> Array:
         """(predictors, items)."""
