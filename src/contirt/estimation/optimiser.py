@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from contirt.arrays import Array, diagonal
+from contirt.arrays import Array, Matrix, diagonal
 from contirt.inference.factorisation import Factorisation
 from contirt.likelihood.objective import Evaluation, Objective
 from contirt.likelihood.passes import Starts
@@ -60,16 +60,34 @@ def climb(
     *,
     steps: int,
     tolerance: float,
-    metric: Array | None = None,
+    metric: Matrix | None = None,
     starts: Starts | None = None,
 ) -> Climb:
+    """`ascend`, for callers that need no gradient."""
+    x, here, left = ascend(objective, x, floor, steps=steps, tolerance=tolerance, metric=metric, starts=starts)
+    return Climb(x, here.llf, left, here.sites)
+
+
+def ascend(
+    objective: Objective,
+    x: Array,
+    floor: Array,
+    *,
+    steps: int,
+    tolerance: float,
+    metric: Matrix | None = None,
+    footing: Array | None = None,
+    starts: Starts | None = None,
+) -> tuple[Array, Evaluation, Array]:
     """Limited-memory BFGS, until less than `tolerance` per person is left to gain, in every problem at once.
 
     Its first guess at the inverse Hessian is `metric`, or else that of an EM step. EM is slow in only a few directions,
-    chiefly θ's origin and unit, and those are soon learned. Variances move on the log scale.
+    chiefly θ's origin and unit, and those are soon learned. Variances move on the log scale. Given the `footing`, an
+    evaluation's curvature where `metric` was taken, the metric follows each parameter's own scale as that changes.
+    It returns the end point, the evaluation there, and `Climb.left`.
     """
     logged = objective.cells.is_variance
-    evaluate = partial(objective.evaluate, curvature=metric is None, rough=True)
+    evaluate = partial(objective.evaluate, curvature=metric is None or footing is not None, rough=True)
     history: deque[tuple[Array, Array, Array]] = deque(maxlen=_MEMORY)
     x = np.maximum(x, floor)
     here = evaluate(x, starts=starts)
@@ -77,7 +95,7 @@ def climb(
     while taken < steps:
         stretch, movable = np.where(logged, x, 1.0), (x > floor) | (here.gradient > 0)
         gradient = here.gradient * stretch * movable
-        direction = _bfgs_direction(gradient, partial(_first_guess, here, stretch, metric), history) * movable
+        direction = _bfgs_direction(gradient, partial(_first_guess, here, stretch, metric, footing), history) * movable
         left = np.vecdot(direction, gradient) / objective.total_weight
         if not (active := (left >= tolerance) & (length > _SHORTEST)).any():
             if (left < tolerance).all() or not history:
@@ -101,7 +119,7 @@ def climb(
         if ((bend := np.vecdot(change, turn)) > 0).any():
             history.append((change, turn, (bend > 0) / np.maximum(bend, 1e-300)))
         x, here, taken = moved, there, taken + 1
-    return Climb(x, here.llf, left, here.sites)
+    return x, here, left
 
 
 def _either(chosen: Array, one: Evaluation, other: Evaluation) -> Evaluation:
@@ -111,8 +129,14 @@ def _either(chosen: Array, one: Evaluation, other: Evaluation) -> Evaluation:
     return Evaluation(np.where(chosen, one.llf, other.llf), gradient, curvature, one.sites)
 
 
-def _first_guess(here: Evaluation, stretch: Array, metric: Array | None, vector: Array) -> Array:
-    return vector / (here.curvature * stretch**2 + 1e-8) if metric is None else (vector / stretch) @ metric / stretch
+def _first_guess(
+    here: Evaluation, stretch: Array, metric: Matrix | None, footing: Array | None, vector: Array
+) -> Array:
+    if metric is None:
+        return vector / (here.curvature * stretch**2 + 1e-8)
+    if footing is not None:
+        stretch = stretch * np.sqrt((here.curvature + 1e-8) / (footing + 1e-8))
+    return (vector / stretch) @ metric / stretch
 
 
 def _bfgs_direction(

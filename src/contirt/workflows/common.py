@@ -73,9 +73,8 @@ def refit(solution: Solution, **changes: Any) -> Solution:
     return estimate(solution.responses, replace(solution.spec, engine="native", **changes), near=solution)
 
 
-def theta_points(block: Parameters) -> tuple[Array, Array]:
-    """(points, factors) and their weights, to average over θ in one block without paths."""
-    factors = block.layout.factors
+def standard_points(factors: int) -> tuple[Array, Array]:
+    """(points, factors) and their weights, to average over a standard normal θ."""
     if factors == 1:
         standard = np.linspace(-5, 5, 61)[:, None]
         weights = np.exp(-0.5 * standard[:, 0] ** 2)
@@ -83,7 +82,13 @@ def theta_points(block: Parameters) -> tuple[Array, Array]:
         half = np.random.default_rng(0).standard_normal((500, factors))
         half = np.linalg.qr(half)[0] * np.sqrt(len(half))
         standard, weights = np.vstack([half, -half]), np.ones(2 * len(half))
-    return block.means + standard @ np.linalg.cholesky(block.disturbance).T, weights / weights.sum()
+    return standard, weights / weights.sum()
+
+
+def theta_points(block: Parameters) -> tuple[Array, Array]:
+    """The same for θ in one block without paths."""
+    standard, weights = standard_points(block.layout.factors)
+    return block.means + standard @ np.linalg.cholesky(block.disturbance).T, weights
 
 
 def printed(title: str, table: pd.DataFrame, notes: Iterable[str] = ()) -> str:

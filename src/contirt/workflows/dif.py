@@ -18,6 +18,7 @@ from contirt.workflows.common import printed, require_groups, require_items_only
 from contirt.workflows.dif_effects import COLUMNS, Effects
 from contirt.workflows.dif_pooled import purify_pooled, scan_pooled
 from contirt.workflows.dif_search import Hypotheses, ItemTests, purify, scan
+from contirt.workflows.drafts import Draft
 
 ADJUSTMENTS = ("holm", "bonferroni", "fdr_bh", "fdr_by", "none")
 _MOST_PRINTED = 60  # items, beyond which the clearest are shown
@@ -121,9 +122,12 @@ def dif(fit: Fit, anchors: Any = None, *, adjust: str = "holm", level: float = 0
         )
     else:
         studied = _studied(hypotheses, as_names(anchors))
-        out, baseline = frozenset(studied), hypotheses.fit(hypotheses.released(studied), hypotheses.shared)
-        given = hypotheses, effects, baseline, studied
-        tests = scan_pooled(*given) if fit.pool else scan(*given, n_jobs)
+        out, baseline = frozenset(studied), hypotheses.fit(hypotheses.released(studied), hypotheses.start)
+        tests = (
+            scan_pooled(hypotheses, effects, baseline.finished, studied)
+            if fit.pool
+            else scan(hypotheses, effects, baseline, studied, n_jobs)
+        )
 
     coding, links = solution.responses.coding, hypotheses.links
     rows = [tests.get(item, ItemTests()) for item in coding.items]
@@ -194,7 +198,7 @@ def _effect_tables(rows: list[ItemTests], effects: Effects, index: pd.Index) -> 
 
 
 def _partial_model(
-    hypotheses: Hypotheses, baseline: Solution, table: pd.DataFrame, level: float
+    hypotheses: Hypotheses, baseline: Draft, table: pd.DataFrame, level: float
 ) -> tuple[Solution, list[Hashable]]:
     """The model that releases the flagged items, and those of them that had to stay shared to hold the scale."""
     freed, kept = dict(hypotheses.given), []
@@ -206,7 +210,7 @@ def _partial_model(
             freed[item] = tuple(dict.fromkeys((*freed.get(item, ()), *step)))
         else:
             kept.append(item)
-    return hypotheses.shared if freed == hypotheses.given else hypotheses.fit(freed, baseline), kept
+    return hypotheses.shared if freed == hypotheses.given else hypotheses.fit(freed, baseline).finished, kept
 
 
 def _notes(table: pd.DataFrame, hypotheses: Hypotheses, kept: list[Hashable], purified: bool) -> list[str]:

@@ -13,7 +13,7 @@ from contirt.data.responses import Responses
 from contirt.inference.solution import Solution
 from contirt.model.parameters import Parameters
 from contirt.scoring.curves import Curves
-from contirt.workflows.common import theta_points
+from contirt.workflows.common import standard_points
 
 COLUMNS = ["effect", "std_effect", "unsigned_effect", "std_unsigned_effect"]
 
@@ -37,17 +37,15 @@ class Effects:
 
     def of_items(self, solution: Solution, parameters: Parameters, items: Array | None = None) -> Array:
         """(COLUMNS, contrasts, items), at any parameters of the solution's items."""
-        chosen = slice(None) if items is None else items
-        sizes = [
-            _sizes(focal[:, chosen] - reference[:, chosen], weights, self.item_sd[chosen])
-            for focal, reference, weights in _expected_scores(solution, parameters)
-        ]
-        return np.swapaxes(sizes, 0, 1)
+        items = np.arange(len(self.item_sd)) if items is None else items
+        focal, reference, weights = _expected_scores(solution, parameters, items)
+        return np.array(_sizes(focal - reference, weights, self.item_sd[items]))
 
     def of_test(self, solution: Solution) -> pd.DataFrame:
         """The same for the sum of the items, with reversed ones keyed."""
         sizes, sign = [], solution.responses.coding.sign
-        for focal, reference, weights in _expected_scores(solution, solution.parameters):
+        *both, weights = _expected_scores(solution, solution.parameters, np.arange(len(sign)))
+        for focal, reference in zip(*both, strict=True):
             total = np.nansum(focal * sign, 1)
             sd = np.sqrt(weights @ (total - weights @ total) ** 2)
             sizes.append(_sizes(np.nansum((focal - reference) * sign, 1), weights, sd))
@@ -60,15 +58,21 @@ def _sizes(gaps: Array, weights: Array, sd: Array) -> list[Array]:
     return [signed, signed / sd, unsigned, unsigned / sd]
 
 
-def _expected_scores(solution: Solution, parameters: Parameters) -> Iterator[tuple[Array, Array, Array]]:
-    """For each contrast: (points, items) under the focal and the reference parameters, and the points' weights."""
-    family = solution.table.family
-    for focal, reference, compared in (_groups if len(solution.table.blocks) > 1 else _covariates)(
-        solution, parameters
-    ):
-        theta, weights = theta_points(focal)
-        first, second = (np.where(compared, Curves(family, p, theta).expected(), np.nan) for p in (focal, reference))
-        yield first, second, weights
+def _expected_scores(solution: Solution, parameters: Parameters, items: Array) -> tuple[Array, Array, Array]:
+    """(contrasts, points, items) under the focal and the reference parameters, and the points' weights."""
+    contrasts = _groups if len(solution.table.blocks) > 1 else _covariates
+    focal, reference, compared = zip(*contrasts(solution, parameters), strict=True)
+    layout, (standard, weights) = focal[0].layout, standard_points(parameters.layout.factors)
+    both = Parameters(layout, np.array([[each.cells for each in side] for side in (focal, reference)]))
+    # On the focal θ's standard scale all share their points, so each side of each contrast is just further items.
+    both.intercepts[:] += (both.loadings @ both.means[0, ..., None])[..., 0]
+    both.loadings[:] = both.loadings @ np.linalg.cholesky(both.disturbance[0])
+    columns = np.moveaxis(both.by_item[..., items], 2, 0).reshape(both.by_item.shape[2], -1)
+    like = Curves(solution.table.family, focal[0], standard).of_items(np.tile(items, 2 * len(focal)))
+    like.parameters.by_item[:] = columns[: len(like.parameters.by_item)]
+    scores = Curves(like.family, like.parameters, standard).expected().reshape(len(standard), 2, len(focal), -1)
+    scores = np.where(np.array(compared)[:, items], scores, np.nan).transpose(1, 2, 0, 3)
+    return scores[0], scores[1], weights
 
 
 def _groups(solution: Solution, parameters: Parameters) -> Iterator[tuple[Parameters, Parameters, Array]]:

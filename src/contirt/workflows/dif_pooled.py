@@ -26,7 +26,8 @@ from contirt.model.rows import FIXED, Rows
 from contirt.model.table import MOST_PARAMETERS
 from contirt.model.widened import Widened
 from contirt.workflows.dif_effects import Effects
-from contirt.workflows.dif_search import MOST_SCANS, NO_TEST, Hypotheses, ItemTests, is_due
+from contirt.workflows.dif_search import MOST_SCANS, NO_TEST, Hypotheses, ItemTests, holm_level
+from contirt.workflows.drafts import Draft
 
 _BANK_WEIGHT = 20  # persons or clusters: how far the bank's dispersion counts beside an item's own
 _VANISHED = 1e-6  # of a difference's information, left by the other parameters
@@ -34,18 +35,22 @@ _VANISHED = 1e-6  # of a difference's information, left by the other parameters
 
 def purify_pooled(
     hypotheses: Hypotheses, effects: Effects, level: float
-) -> tuple[frozenset[Hashable], Solution, dict[Hashable, ItemTests]]:
+) -> tuple[frozenset[Hashable], Draft, dict[Hashable, ItemTests]]:
     """As `dif_search.purify`. Each item has little say in a bank's scale, so the clearest leave together."""
-    out, items, baseline = hypotheses.suspects, list(hypotheses.steps), hypotheses.shared
+    out, items, baseline = hypotheses.suspects, list(hypotheses.steps), hypotheses.start
     for scans in range(1, MOST_SCANS + 1):
         baseline, before = hypotheses.fit(hypotheses.released(out), baseline), out
-        tests = scan_pooled(hypotheses, effects, baseline, items)
-        due = {
-            item: tests[item].overall.statistic for item in items if is_due(hypotheses, out, tests[item].overall, level)
-        }
-        due = {item: statistic for item, statistic in due.items() if item not in out}
+        tests = scan_pooled(hypotheses, effects, baseline.finished, items)
+        joint, least = (
+            {item: tests[item].overall for item in items if item not in out},
+            holm_level(hypotheses, out, level),
+        )
+        due = {item: test.statistic for item, test in joint.items() if test.pvalue < least}
         for item in sorted(due, key=due.__getitem__, reverse=True) if scans < MOST_SCANS else ():
-            if 2 * due[item] > max(due.values()) and hypotheses.spare_anchors(out)[baseline.table.items.index(item)]:
+            if (
+                2 * due[item] > max(due.values())
+                and hypotheses.spare_anchors(out)[hypotheses.shared.table.items.index(item)]
+            ):
                 out |= {item}
         if out == before:
             break

@@ -4,27 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from contirt.arrays import Array
 from contirt.data.items import FEWEST_RESPONSES
 from contirt.errors import DataError, ModelError, shown
-from contirt.inference.likelihood_ratio import RatioTest, likelihood_ratio
+from contirt.inference.likelihood_ratio import RatioTest
 from contirt.inference.solution import Solution
 from contirt.model.cells import CellMap
 from contirt.model.parameters import Parameters
 from contirt.model.rows import FIXED
-from contirt.model.table import ParameterTable
-from contirt.parallel import run_tasks
+from contirt.model.table import ParameterTable, build_table
+from contirt.parallel import ONE_BLAS_THREAD, run_tasks
 from contirt.workflows.common import refit
+from contirt.workflows.curvature import Scope
 from contirt.workflows.dif_effects import Effects
+from contirt.workflows.drafts import Draft, is_significant, ratio
 
 FEWEST_ANCHORS = 2  # per factor; one alone could not be tested
 MOST_SCANS = 8
 NO_TEST = RatioTest(np.nan, 0, np.nan)
-_ratio = partial(likelihood_ratio, releases_cells=True)
 
 Freed = Mapping[Hashable, tuple[Hashable, ...]]
 
@@ -124,15 +126,36 @@ class Hypotheses:
         """The option with these items wholly released."""
         return {**self.given, **{item: self.steps[item][-1] for item in items}}
 
-    def fit(self, freed: Freed, near: Solution) -> Solution:
+    @cached_property
+    def start(self) -> Draft:
+        """`shared`, from which the other models are reached."""
+        shared = self.shared
+        try:
+            widest = build_table(shared.responses, replace(shared.spec, **self._changes(self.released(self.steps))))
+        except ModelError:  # it is too large, though each item's models need not be
+            widest = shared.table
+        return Draft(shared, Scope.of(shared, widest))
+
+    def _changes(self, freed: Freed) -> dict[str, Any]:
+        return {self.option: {item: names for item, names in freed.items() if names}}
+
+    def fit(self, freed: Freed, near: Draft, *, roughly: bool = False) -> Draft:
         """The model with this value of the option."""
-        solution = refit(near, **{self.option: {item: names for item, names in freed.items() if names}})
-        if not solution.table.one_scale:
+        found = near.changed(roughly=roughly, **self._changes(freed))
+        if not found.estimates.table.one_scale:
             raise ModelError(
                 "The shared items do not put every group on one scale. Each factor needs an anchor in each group: "
                 "name more in anchors=, or fewer in free=."
             )
-        return solution
+        return found
+
+    def stepped(self, item: Hashable, steps: list[tuple[Hashable, ...]], baseline: Draft) -> list[Draft]:
+        """The models with the item at each of these steps, and every other as it is in `baseline`."""
+        freed, models = getattr(baseline.estimates.spec, self.option), [baseline]
+        way = -1 if freed.get(item, ()) == steps[-1] else 1  # each starts from its neighbour
+        for step in steps[::way]:
+            models.append(self.fit({**freed, item: step}, models[-1]))
+        return models[1:][::way]
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,54 +171,61 @@ class ItemTests:
 
 
 def scan(
-    hypotheses: Hypotheses, effects: Effects, baseline: Solution, items: list[Hashable], n_jobs: int | None
+    hypotheses: Hypotheses, effects: Effects | None, baseline: Draft, items: list[Hashable], n_jobs: int | None
 ) -> dict[Hashable, ItemTests]:
-    """Test each item, with every other as it is in `baseline`."""
+    """Test each item, with every other as it is in `baseline`. Without `effects` it gets the joint test alone."""
+    with ONE_BLAS_THREAD:
+        baseline.prepare()
     tasks = ((hypotheses, effects, baseline, item) for item in items)
     return dict(zip(items, run_tasks(_test_item, tasks, len(items), n_jobs=n_jobs, label="Items"), strict=True))
 
 
-def _test_item(hypotheses: Hypotheses, effects: Effects, baseline: Solution, item: Hashable) -> ItemTests:
-    freed, models = getattr(baseline.spec, hypotheses.option), list[Solution]()
-    counts = baseline.responses.item_counts[:, baseline.table.items.index(item)]
+def _test_item(hypotheses: Hypotheses, effects: Effects | None, baseline: Draft, item: Hashable) -> ItemTests:
+    counts = baseline.estimates.responses.item_counts[:, baseline.estimates.table.items.index(item)]
     if (counts >= FEWEST_RESPONSES).sum() < min(len(counts), 2):
         return ItemTests(is_thin=True)
+    steps = hypotheses.steps[item]
     try:
-        for step in hypotheses.steps[item]:
-            near = baseline if step == freed.get(item, ()) or not models else models[-1]
-            models.append(hypotheses.fit({**freed, item: step}, near))
+        models = hypotheses.stepped(item, steps if effects else [steps[0], steps[-1]], baseline)
+        if not all(model.estimates.converged for model in models):
+            return ItemTests(failure=f"Item {shown(item)} has no test, because a model for it did not converge.")
+        overall = ratio(models[0], models[-1])
+        parts = (
+            [ratio(models[0], models[1], models[2]), ratio(models[1], models[2])]
+            if len(models) > 2
+            else [overall, NO_TEST]
+        )
     except (DataError, ModelError) as error:
         return ItemTests(failure=f"Item {shown(item)} has no test. {error}")
-    if not all(model.converged for model in models):
-        return ItemTests(failure=f"Item {shown(item)} has no test, because a model for it did not converge.")
-    overall = _ratio(models[0], models[-1])
     if np.isnan(overall.pvalue):
         return ItemTests(failure=f"Item {shown(item)} has no test: releasing it adds nothing that can be tested.")
-    parts = [_ratio(*models[:2]), _ratio(*models[1:])] if len(models) > 2 else [overall, NO_TEST]
-    return ItemTests(overall, parts[0], parts[1], effects.of_item(models[-1], item))
+    if effects is None:
+        return ItemTests(overall)
+    return ItemTests(overall, parts[0], parts[1], effects.of_item(models[-1].estimates, item))
 
 
 def purify(
     hypotheses: Hypotheses, effects: Effects, level: float, n_jobs: int | None
-) -> tuple[frozenset[Hashable], Solution, dict[Hashable, ItemTests]]:
+) -> tuple[frozenset[Hashable], Draft, dict[Hashable, ItemTests]]:
     """The items that are no anchors, the model that releases them, and every item's tests against it.
 
     Items leave the anchors one at a time, the worst first. Dropping all that a first scan flags would fail when DIF
     runs one way, because the clean items then seem to run the other.
     """
     items, out = list(hypotheses.steps), hypotheses.suspects
-    baseline = hypotheses.fit(hypotheses.released(out), hypotheses.shared)
+    baseline = hypotheses.fit(hypotheses.released(out), hypotheses.start)
     scanned: set[frozenset[Hashable]] = set()
     while True:
-        while (worst := _most_strained(hypotheses, baseline, out)) is not None:
+        while (worst := _most_strained(hypotheses, baseline.estimates, out)) is not None:
             if (better := _released_if_due(hypotheses, baseline, out, worst, level)) is None:
                 break
             out, baseline = out | {worst}, better
+        baseline = baseline.settled
         tests = scan(hypotheses, effects, baseline, items, n_jobs)
         if out in scanned or len(scanned) == MOST_SCANS:
             return out, baseline, tests
         scanned.add(before := out)
-        flagged = [item for item in items if is_due(hypotheses, out - {item}, tests[item].overall, level)]
+        flagged = [item for item in items if tests[item].overall.pvalue < holm_level(hypotheses, out - {item}, level)]
         tested_against = baseline
         cleared = {item for item in out - hypotheses.suspects if item not in flagged and not tests[item].failure}
         if cleared:
@@ -208,22 +238,23 @@ def purify(
             return out, tested_against, tests
 
 
-def is_due(hypotheses: Hypotheses, out: frozenset[Hashable], test: RatioTest, level: float) -> bool:
-    """Whether a test passes Holm's next step, with the items `out` gone."""
-    return test.pvalue * (len(hypotheses.steps) - len(out)) < level
+def holm_level(hypotheses: Hypotheses, out: frozenset[Hashable], level: float) -> float:
+    """The level of Holm's next step, with the items `out` gone."""
+    return level / max(len(hypotheses.steps) - len(out), 1)
 
 
 def _released_if_due(
-    hypotheses: Hypotheses, baseline: Solution, out: frozenset[Hashable], item: Hashable, level: float
-) -> Solution | None:
+    hypotheses: Hypotheses, baseline: Draft, out: frozenset[Hashable], item: Hashable, level: float
+) -> Draft | None:
     """The model with `item` released too, if it can be spared and its test is significant."""
-    if not hypotheses.spare_anchors(out)[baseline.table.items.index(item)]:
+    if not hypotheses.spare_anchors(out)[baseline.estimates.table.items.index(item)]:
         return None
     try:
-        trial = hypotheses.fit(hypotheses.released(out | {item}), baseline)
+        trial = hypotheses.fit(hypotheses.released(out | {item}), baseline, roughly=True)
+        is_due = is_significant(baseline, trial, holm_level(hypotheses, out, level))
     except (DataError, ModelError):  # the scan reports why
         return None
-    return trial if trial.converged and is_due(hypotheses, out, _ratio(baseline, trial), level) else None
+    return trial if is_due else None
 
 
 def _most_strained(hypotheses: Hypotheses, baseline: Solution, out: frozenset[Hashable]) -> Hashable | None:
