@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array
-from contirt.errors import ModelError, shown
+from contirt.errors import DataError, ModelError, shown
 from contirt.estimation.estimate import estimate
 from contirt.inference.solution import Solution
 from contirt.model.parameters import Parameters
@@ -71,6 +71,13 @@ def refit(solution: Solution, **changes: Any) -> Solution:
     if all(getattr(solution.spec, name) == value for name, value in changes.items()):
         return solution
     return estimate(solution.responses, replace(solution.spec, engine="native", **changes), near=solution)
+
+
+def reason_for(error: Exception) -> str:
+    """Why a refit to resampled or permuted data failed, in words that serve for all such failures."""
+    if isinstance(error, DataError):
+        return "an item, group or covariate had too few distinct responses"
+    return "the model was not identified"
 
 
 def standard_points(factors: int) -> tuple[Array, Array]:

@@ -21,6 +21,12 @@ from contirt.model.parameters import Parameters
 from contirt.model.rows import FIXED
 
 
+def wanted_by(*models: CellMap) -> Parameters:
+    """Flags the cells that any of these frees."""
+    layout = max((each.layout for each in models), key=lambda each: each.size)
+    return Parameters(layout, np.max([each.free.laid_out(layout, FIXED).cells for each in models], 0) >= 0)
+
+
 @dataclass(frozen=True, eq=False)
 class Scope:
     """What the curvatures of a set of models have in common."""
@@ -31,11 +37,10 @@ class Scope:
     @classmethod
     def of(cls, solution: Solution, widest: CellMap) -> Scope:
         """For the models between the solution's and one that frees more."""
-        free = np.maximum(widest.free.cells, solution.table.free.laid_out(widest.layout, FIXED).cells)
         batches = solution.problem.batches
         if any(batch.persons is None for batch in batches.reduced):
             batches = replace(batches, reduction=Reduction(batches.reduction.correlated, by_products=False))
-        return cls(Parameters(widest.layout, free >= 0), batches if solution.spec.se == "robust" else None)
+        return cls(wanted_by(solution.table, widest), batches if solution.spec.se == "robust" else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +49,8 @@ class Curvature:
 
     wanted: Parameters
     information: Array
-    products: Array | None  # of the persons' scores
-    footing: Parameters  # as in `ascend`
+    products: Array | None = None  # of the persons' scores
+    footing: Parameters | None = None  # as in `ascend`
 
     @classmethod
     def at(cls, solution: Solution, scope: Scope) -> Curvature:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from contirt.arrays import Array
+from contirt.arrays import Array, Seed
 from contirt.data.columns import as_names, locate
 from contirt.errors import ModelError, listed, require_choice, require_level
 from contirt.inference.solution import Solution
@@ -19,6 +20,7 @@ from contirt.workflows.dif_effects import COLUMNS, Effects
 from contirt.workflows.dif_pooled import purify_pooled, scan_pooled
 from contirt.workflows.dif_search import Hypotheses, ItemTests, purify, scan
 from contirt.workflows.drafts import Draft
+from contirt.workflows.permutation import Permutations
 
 ADJUSTMENTS = ("holm", "bonferroni", "fdr_bh", "fdr_by", "none")
 _MOST_PRINTED = 60  # items, beyond which the clearest are shown
@@ -35,7 +37,8 @@ class Dif:
         `nonuniform_` `statistic` and `pvalue` of its parts. `effect` is the mean gap in expected raw score, focal
         minus reference, at equal θ; `unsigned_effect` is the mean absolute gap; `std_effect` and
         `std_unsigned_effect` are in the item's SDs. With several focal groups they are those of the one named in
-        `focal`, which has the largest. An item without a test has NaN.
+        `focal`, which has the largest. An item without a test has NaN. With `permutations=`, the joint test also has
+        `pvalue_permuted` and `p_adjusted_permuted`, which then decides `flagged`.
     effects
         The four effect sizes for every (focal, item).
     test_effect
@@ -57,6 +60,7 @@ class Dif:
 
     def __repr__(self) -> str:
         columns = ["statistic", "p_adjusted", "flagged", "uniform_pvalue", "nonuniform_pvalue", "effect", "std_effect"]
+        columns[2:2] = ["p_adjusted_permuted"] * ("p_adjusted_permuted" in self.table)
         table = self.table[columns + ["focal"] * ("focal" in self.table)].dropna(axis=1, how="all")
         if len(table) > _MOST_PRINTED:
             table = table.dropna(subset="statistic").iloc[
@@ -73,7 +77,16 @@ class Dif:
         return plot_dif(self.table, ax)
 
 
-def dif(fit: Fit, anchors: Any = None, *, adjust: str = "holm", level: float = 0.05, n_jobs: int | None = None) -> Dif:
+def dif(
+    fit: Fit,
+    anchors: Any = None,
+    *,
+    adjust: str = "holm",
+    level: float = 0.05,
+    permutations: int | None = None,
+    random_state: Seed = None,
+    n_jobs: int | None = None,
+) -> Dif:
     """Test whether each item works differently between groups, for persons of equal θ.
 
     The uniform test frees the item's b, and the non-uniform one then its α. Their joint test decides the flag. A fit
@@ -93,13 +106,21 @@ def dif(fit: Fit, anchors: Any = None, *, adjust: str = "holm", level: float = 0
         The correction for testing many items: `"holm"`, `"bonferroni"`, `"fdr_bh"`, `"fdr_by"` or `"none"`.
     level
         An item is flagged if its adjusted p-value is below this.
+    permutations
+        Repeat the joint tests this many times, against the same anchors, with the group labels or the covariates
+        shuffled as in `ct.invariance`. An item is then flagged if `p_adjusted_permuted` is at most `level`. For
+        `"holm"` and `"bonferroni"` that is Westfall and Young's step-down adjustment.
+    random_state
+        The same seed gives the same permutations.
     n_jobs
-        How many items to test at once, as in joblib. It does not change the result.
+        How many items or permutations to test at once, as in joblib. It does not change the result.
 
     Raises
     ------
     ModelError
         If nothing is left to test, or the anchors do not link the groups.
+    DataError
+        If the design leaves too little to permute.
     """
     solution = solution_of(fit, "ct.dif")
     require_items_only(solution, "ct.dif")
@@ -114,6 +135,12 @@ def dif(fit: Fit, anchors: Any = None, *, adjust: str = "holm", level: float = 0
         raise ModelError(
             "No item is left to test: each has a fixed or labelled b, or was seen by one group only. "
             "Constrain fewer in fixed= and model=."
+        )
+    shuffles = Permutations.of(solution, hypotheses.compared, permutations, random_state, n_jobs)
+    if shuffles and 1 / (1 + shuffles.count) > level:
+        raise ModelError(
+            f"With permutations={shuffles.count} no p-value can reach level={level:g}, so no item could be flagged. "
+            f"Give at least {np.ceil(1 / level - 1):.0f}."
         )
     effects = Effects.of(solution)
     if anchors is None:
@@ -135,6 +162,7 @@ def dif(fit: Fit, anchors: Any = None, *, adjust: str = "holm", level: float = 0
     table.insert(3, "p_adjusted", _adjusted(table["pvalue"].to_numpy(), adjust))
     table.insert(4, "flagged", table["p_adjusted"] < level)
     table.insert(5, "anchor", links & np.array([item not in out for item in coding.items]))
+    of_permutations = _add_permuted(table, shuffles, hypotheses, effects, baseline, adjust, level) if shuffles else ()
     largest, by_focal = _effect_tables(rows, effects, coding.index)
     final, kept = _partial_model(hypotheses, baseline, table, level)
     notes = _notes(table, hypotheses, kept, anchors is None)
@@ -149,8 +177,40 @@ def dif(fit: Fit, anchors: Any = None, *, adjust: str = "holm", level: float = 0
         effects.of_test(final),
         tuple(coding.index[table["anchor"]]),
         fit if final is solution else announced(final),
-        (*notes, *(row.failure for row in rows if row.failure)),
+        (*notes, *(row.failure for row in rows if row.failure), *of_permutations),
     )
+
+
+def _add_permuted(
+    table: pd.DataFrame,
+    shuffles: Permutations,
+    hypotheses: Hypotheses,
+    effects: Effects,
+    baseline: Draft,
+    adjust: str,
+    level: float,
+) -> tuple[str, ...]:
+    """Add the permutations' columns to `table`, let them decide its flags, and return their notes."""
+    tested, columns, notes = table["pvalue"].notna().to_numpy(), np.full((2, len(table)), np.nan), tuple[str, ...]()
+    if items := list(table.index[tested]):
+        tests, nested = partial(_pvalues, hypotheses, effects, items), hypotheses.nested(baseline.finished, items)
+        found = shuffles.run(baseline.finished, tests, nested)
+        own, notes = found.pvalues(), found.notes
+        columns[:, tested] = own, found.stepped_down() if adjust in ("holm", "bonferroni") else _adjusted(own, adjust)
+    table.insert(4, "pvalue_permuted", columns[0])
+    table.insert(5, "p_adjusted_permuted", columns[1])
+    table["flagged"] = columns[1] <= level
+    return notes
+
+
+def _pvalues(hypotheses: Hypotheses, effects: Effects, items: list[Hashable], baseline: Solution) -> Array:
+    """Of the items' joint tests, on the data of `baseline`."""
+    hypotheses = replace(hypotheses, shared=baseline)
+    if baseline.spec.pool:
+        tests = scan_pooled(hypotheses, effects, baseline, items)
+    else:
+        tests = scan(hypotheses, None, hypotheses.start, items, n_jobs=1)
+    return np.array([tests[item].overall.pvalue for item in items])
 
 
 def _adjusted(pvalues: Array, method: str) -> Array:

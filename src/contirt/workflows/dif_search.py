@@ -23,6 +23,7 @@ from contirt.workflows.common import refit
 from contirt.workflows.curvature import Scope
 from contirt.workflows.dif_effects import Effects
 from contirt.workflows.drafts import Draft, is_significant, ratio
+from contirt.workflows.permutation_linear import Nested
 
 FEWEST_ANCHORS = 2  # per factor; one alone could not be tested
 MOST_SCANS = 8
@@ -42,6 +43,7 @@ class Hypotheses:
     """For each item that can be tested, the values of `free=` or `direct=` that release it step by step."""
 
     option: str  # the field of the specification
+    compared: str  # the field of `Persons` that the tests compare them by
     steps: Mapping[Hashable, list[tuple[Hashable, ...]]]  # no DIF, uniform DIF, and perhaps non-uniform DIF
     shared: Solution  # the user's model, with α and b shared but for their own exceptions
 
@@ -70,7 +72,7 @@ class Hypotheses:
                 steps[item] = [kept, (*kept, "b")]
                 if "alpha" in equal and "alpha" not in held:
                     steps[item].append(("alpha",))
-        return cls("free", steps, refit(solution, equal=equal, fixed=fixed))
+        return cls("free", "group", steps, refit(solution, equal=equal, fixed=fixed))
 
     @classmethod
     def for_covariates(cls, solution: Solution) -> Hypotheses:
@@ -89,7 +91,7 @@ class Hypotheses:
                 continue
             kept = tuple(column for column in spec.direct.get(item, ()) if column not in columns)
             steps[item] = [kept, (*kept, *columns)]
-        return cls("direct", steps, solution)
+        return cls("direct", "covariates", steps, solution)
 
     @cached_property
     def given(self) -> Freed:
@@ -135,6 +137,17 @@ class Hypotheses:
         except ModelError:  # it is too large, though each item's models need not be
             widest = shared.table
         return Draft(shared, Scope.of(shared, widest))
+
+    def nested(self, baseline: Solution, items: list[Hashable]) -> Nested:
+        """The items' joint tests. Each has `baseline` at one end."""
+        freed, specs, tests = getattr(baseline.spec, self.option), [baseline.spec], []
+        for place, item in enumerate(items, 1):
+            is_out = freed.get(item, ()) == self.steps[item][-1]
+            specs.append(
+                replace(baseline.spec, **self._changes({**freed, item: self.steps[item][0 if is_out else -1]}))
+            )
+            tests.append((place, 0, 0) if is_out else (0, place, 0))
+        return Nested(specs, tests)
 
     def _changes(self, freed: Freed) -> dict[str, Any]:
         return {self.option: {item: names for item, names in freed.items() if names}}

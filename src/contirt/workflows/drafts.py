@@ -145,6 +145,7 @@ def _nearest(start: Solution, near: Solution, guide: Curvature) -> Array:
 
 def _climb(start: Solution, guide: Curvature, tolerance: float) -> Solution:
     objective, floor, metric = start.problem.objective, start.floor, _metric(guide, start)
+    assert guide.footing is not None
     footing = start.table.collect(guide.footing.laid_out(start.table.layout).cells)
     x, here, left = ascend(
         objective, start.x, floor, steps=_STEPS, tolerance=tolerance, metric=metric, footing=footing, starts=start.sites

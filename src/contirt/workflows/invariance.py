@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
+import numpy as np
 import pandas as pd
 
+from contirt.arrays import Array, Seed
 from contirt.diagnostics.fit_measures import fit_measures
 from contirt.inference.likelihood_ratio import likelihood_ratio
 from contirt.inference.solution import Solution
 from contirt.results import Fit, announced
 from contirt.workflows.common import printed, refit, require_groups, require_unpooled, require_untied, solution_of
 from contirt.workflows.compare import comparison_table
+from contirt.workflows.permutation import Permutations
+from contirt.workflows.permutation_linear import Nested
 
 LEVELS = {"configural": (), "metric": ("alpha",), "scalar": ("alpha", "b"), "strict": ("alpha", "b", "a")}
 
@@ -26,7 +31,7 @@ class Invariance:
     table
         A row per level: the columns of `ct.compare`, then `chisq df cfi rmsea srmr cfi_diff rmsea_diff`, and for
         robust fits `chisq_scaled cfi_scaled rmsea_scaled cfi_robust rmsea_robust`.
-        A difference is from the row above.
+        A difference is from the row above. With `permutations=`, `pvalue_permuted` follows `pvalue`.
     fits
         The fit of each level, by name.
     notes
@@ -39,13 +44,16 @@ class Invariance:
 
     def __repr__(self) -> str:
         columns = ["npar", "bic", "chisq", "df", "cfi", "rmsea", "chisq_diff", "df_diff", "pvalue"]
+        columns += ["pvalue_permuted"] * ("pvalue_permuted" in self.table)
         table = self.table[[*columns, "cfi_diff", "rmsea_diff"]].dropna(axis=1, how="all")
         counts = [name for name in ("df", "df_diff") if name in table]
         table[counts] = table[counts].map(lambda count: "" if pd.isna(count) else int(count))
         return printed("Measurement invariance: each level against the one above", table, self.notes)
 
 
-def invariance(fit: Fit) -> Invariance:
+def invariance(
+    fit: Fit, *, permutations: int | None = None, random_state: Seed = None, n_jobs: int | None = None
+) -> Invariance:
     """Fit and test configural, metric (α equal), scalar (α and b) and strict (α, b and a) invariance.
 
     Every level keeps the fit's data and options, its `free=` among them; only `equal=` changes. A Rasch fit has the
@@ -55,11 +63,24 @@ def invariance(fit: Fit) -> Invariance:
     ----------
     fit
         A fit with `group=`, at any level. The tests are scaled if it has robust errors.
+    permutations
+        Repeat the tests this many times with the group labels shuffled, for p-values that hold in small groups.
+        Labels move among whole clusters if groups are made of clusters, else within clusters, and within strata.
+    random_state
+        The same seed gives the same permutations.
+    n_jobs
+        How many workers share the permutations, as in joblib. It does not change the result.
+
+    Raises
+    ------
+    DataError
+        If the design leaves too little to permute.
     """
     solution = solution_of(fit, "ct.invariance")
     require_groups(solution, "ct.invariance")
     require_unpooled(solution, "ct.invariance")
     require_untied(solution, "ct.invariance")
+    shuffles = Permutations.of(solution, "group", permutations, random_state, n_jobs)
     known = solution.spec.preset.among({"alpha", "b", "a" if solution.table.family.has_variance.any() else None})
     levels = {
         name: tuple(each for each in equal if each in known)
@@ -81,7 +102,27 @@ def invariance(fit: Fit) -> Invariance:
     if solution.spec.se == "robust":
         table = table.join(measures[["chisq_scaled", "cfi_scaled", "rmsea_scaled", "cfi_robust", "rmsea_robust"]])
         notes.append("chisq_diff is scaled, because the fit has robust errors.")
+    if shuffles:
+        permuted = shuffles.run(solution, partial(_pvalues, list(levels.values())), _nested(solutions))
+        table.insert(list(table).index("pvalue") + 1, "pvalue_permuted", [np.nan, *permuted.pvalues()])
+        notes.extend(permuted.notes)
     return Invariance(table, fits, tuple(notes))
+
+
+def _pvalues(levels: list[tuple[str, ...]], solution: Solution) -> Array:
+    """Of each level against the one before it."""
+    return np.array(
+        [
+            likelihood_ratio(restricted, general).pvalue if restricted.converged and general.converged else np.nan
+            for general, restricted in pairwise(_climb(solution, levels))
+        ]
+    )
+
+
+def _nested(solutions: list[Solution]) -> Nested:
+    """The same tests. The scalar level holds if the strict one does, so its estimates scale both."""
+    tests = [(place + 1, place, min(place + 1, 2)) for place in range(len(solutions) - 1)]
+    return Nested([each.spec for each in solutions], tests)
 
 
 def _climb(solution: Solution, levels: list[tuple[str, ...]]) -> list[Solution]:
