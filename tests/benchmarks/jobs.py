@@ -139,6 +139,13 @@ JOBS = [
         fitting(then=lambda fit: ct.invariance(fit).table, group="group"), (lavaan("lavaan_ladder"),), speedup=50),
     Job("dif-2-groups-x40", 4000, partial(sim.groups, items=40, count=2, shifted=4),
         fitting(then=lambda fit: ct.dif(fit).table, group="group"), seconds=1),
+    Job("dif-thermometers", 2400, sim.thermometers, after_fitting(ct.dif, group="group", boundary="censored"),
+        seconds=5),
+    Job("dif-120-groups-x10", 3600, partial(sim.groups, items=10, count=120), after_fitting(ct.dif, group="group"),
+        seconds=5),
+    Job("permutations-1000x10", 1000, partial(sim.groups, items=10, count=2),
+        after_fitting(partial(ct.invariance, permutations=999, random_state=0), group="group"),
+        (RPeer("semTools", "semtools_permutations", {"permutations": 999}),), speedup=100),
     Job("50-groups-x30", 50_000, partial(sim.groups, items=30, count=50), fitting(group="group"), seconds=5),
 
     Job("mixture-2-5000x10", 5000, TWO_CLASSES, fitting(mixture, classes=2),

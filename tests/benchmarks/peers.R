@@ -25,6 +25,12 @@ lavaan_ladder <- function(data) {
   lavTestLRT(fit(""), fit("loadings"), fit("loadings", "intercepts"), fit("loadings", "intercepts", "residuals"))
 }
 
+# Only the ladder's first test, the metric level against the configural, and of its chi-square alone.
+semtools_permutations <- function(data, permutations) {
+  fit <- function(...) cfa(one_factor(data), data, std.lv = TRUE, group = "group", group.equal = c(...))
+  permuteMeasEq(permutations, con = fit("loadings"), uncon = fit(""), AFIs = "chisq", showProgress = FALSE)
+}
+
 mirt_rasch <- function(data) fscores(mirt(data, 1, "Rasch", SE = TRUE, verbose = FALSE), full.scores.SE = TRUE)
 
 mirt_graded <- function(data) fscores(mirt(data / 10, 1, "graded", SE = TRUE, verbose = FALSE), full.scores.SE = TRUE)

@@ -13,6 +13,7 @@ from timing import best_seconds
 
 NOT_INSTALLED = 3  # the exit status of peers.R
 TIMED_STARTS = 2
+TIMED_PERMUTATIONS = 100
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,18 @@ class RPeer:
     def time(self, data, *, slow_peers):
         if self.slow and not slow_peers:
             return None, "needs --slow-peers"
-        starts = self.options.get("starts")
-        if not starts or slow_peers:
-            return self._run(data, self.options)
-        seconds, note = self._run(data, self.options | {"starts": TIMED_STARTS, "errors": False})
+        if "starts" in self.options and not slow_peers:
+            return self._scaled(data, "starts", TIMED_STARTS, " without standard errors", errors=False)
+        if "permutations" in self.options and not slow_peers:
+            return self._scaled(data, "permutations", TIMED_PERMUTATIONS)
+        return self._run(data, self.options)
+
+    def _scaled(self, data, option, timed, remark="", **options):
+        seconds, note = self._run(data, self.options | {option: timed} | options)
         if seconds is None:
             return None, note
-        note += f"; timed on {TIMED_STARTS} starts without standard errors, and scaled to {starts}"
-        return seconds * starts / TIMED_STARTS, note
+        wanted = self.options[option]
+        return seconds * wanted / timed, f"{note}; timed on {timed} {option}{remark}, and scaled to {wanted}"
 
     def _run(self, data, options):
         if shutil.which("Rscript") is None:

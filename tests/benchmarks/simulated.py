@@ -65,6 +65,23 @@ def censored(n, items, share):
     return as_scores(rng, logits * logit(0.995) / np.quantile(np.abs(logits), 1 - share)).round()
 
 
+def thermometers(n):
+    """Ratings of 23 targets by three parties that lie far apart. Most items differ between them, some strongly.
+
+    One in eight of the whole-number responses is on a bound, and one in twenty is missing.
+    """
+    rng, items = np.random.default_rng(9), 23
+    group = rng.choice(3, n, p=[0.47, 0.18, 0.35])
+    theta = rng.normal(np.array([0, -1.5, -2.7])[group], 1.1)
+    loadings = rng.uniform(0.3, 1.5, items) * rng.choice([1, -1], items, p=[0.65, 0.35])
+    differs = np.outer([0, 0.5, 1], np.arange(items) >= 3)
+    slopes, shifts = loadings + differs * rng.normal(0, 0.5, items), differs * rng.normal(0, 1, items)
+    logits = rng.normal(0, 0.8, items) + 1.2 * loadings + shifts[group] + slopes[group] * theta[:, None]
+    logits += rng.normal(size=logits.shape) * rng.uniform(1.2, 2.2, items)
+    logits *= logit(0.995) / np.quantile(np.abs(logits), 0.875)
+    return as_scores(rng, logits, missing=0.05).round().assign(group=group)
+
+
 def tenths(table):
     """Whole numbers from 0 to 10, on the same bounds as the rest."""
     return (table / 10).round() * 10

@@ -43,10 +43,12 @@ class Permuted:
 
     def stepped_down(self) -> Array:
         """Westfall and Young's adjustment: each test against the most extreme of those that are no clearer."""
-        order, least = np.argsort(self.observed, kind="stable"), np.empty(self.draws.shape)
+        order = np.argsort(self.observed, kind="stable")[: np.count_nonzero(~np.isnan(self.observed))]
+        least = np.full(self.draws.shape, np.nan)
         least[:, order[::-1]] = np.fmin.accumulate(self.draws[:, order[::-1]], 1)
-        adjusted = np.maximum(self._share(least), self.pvalues())
-        adjusted[order] = np.fmax.accumulate(adjusted[order]) + 0 * adjusted[order]
+        adjusted = np.maximum(self._share(least), self.pvalues())  # they may count different permutations
+        order = order[~np.isnan(adjusted[order])]
+        adjusted[order] = np.maximum.accumulate(adjusted[order])
         return adjusted
 
     def _share(self, draws: Array) -> Array:

@@ -71,7 +71,7 @@ class Shuffle:
         values, each = np.atleast_2d(getattr(persons, compared))[:, rows], np.arange(len(rows))
         stratum = np.zeros(len(rows), dtype=int) if strata is None else np.unique(strata[rows], return_inverse=True)[1]
         where = "" if strata is None else " within strata"
-        if persons.cluster is None:
+        if persons.roles.cluster is None or persons.cluster is None:
             ways = [(np.full(len(values), True), each, stratum, f"among persons{where}")]
         else:
             first, cluster = np.unique([stratum, persons.cluster[rows]], True, True, axis=1)[1:]
