@@ -3,7 +3,7 @@
 from contirt.calibration import Calibration, load
 from contirt.data.responses import Responses
 from contirt.errors import ContirtWarning, ConvergenceWarning, DataError, HeywoodWarning, ModelError
-from contirt.estimators import crm, growth, mixture, rasch, sem
+from contirt.estimators import crm, growth, longitudinal, mixture, multilevel, rasch, sem
 from contirt.results import Fit
 from contirt.workflows.align import align
 from contirt.workflows.bootstrap import bootstrap
@@ -41,7 +41,9 @@ __all__ = [
     "invariance",
     "link",
     "load",
+    "longitudinal",
     "mixture",
+    "multilevel",
     "rasch",
     "sample_posterior",
     "select_classes",

@@ -34,7 +34,7 @@ def invert(matrices: Array) -> tuple[Array, Array]:
     if size == 1:
         return 1 / matrices, np.log(matrices[..., 0, 0, :])
     swept = matrices.copy()
-    pivots = np.empty_like(swept[..., 0, :, :])
+    pivots = np.empty((*swept.shape[:-3], *swept.shape[-2:]), swept.dtype)
     for k in range(size):
         pivots[..., k, :] = swept[..., k, k, :]
         row = swept[..., k, :, :] / pivots[..., k : k + 1, :]

@@ -14,7 +14,7 @@ from contirt.data.columns import as_numbers, locate
 from contirt.data.grid import DenseGrid
 from contirt.errors import DataError, listed, require_count, require_level, seeded
 from contirt.model.blocks import block_index
-from contirt.scoring import equating, scores, simulation, storage
+from contirt.scoring import equating, scores, simulation, storage, unit_tables
 from contirt.scoring.curves import Curves
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.new_data import read_moderators, read_new
@@ -120,9 +120,15 @@ class Calibration:
         return Calibration(self.model.at(read_moderators(self.model, moderators)))
 
     def theta(
-        self, data: Any, *, method: str = "eap", covariates: bool = False, block: Hashable | None = None
+        self,
+        data: Any,
+        *,
+        method: str = "eap",
+        covariates: bool = False,
+        block: Hashable | None = None,
+        level: str | None = None,
     ) -> pd.DataFrame:
-        """Score people. A person's score never depends on who is scored with them.
+        """Score people. A score never depends on who else is scored, beyond the rows of its own person or cluster.
 
         Parameters
         ----------
@@ -135,6 +141,8 @@ class Calibration:
             Whether the person's covariates enter their score.
         block
             The group of everyone in `data`, in place of its group column.
+        level
+            With two levels, `"cluster"` scores each cluster, and `"within"` each row's own part.
 
         Returns
         -------
@@ -143,7 +151,7 @@ class Calibration:
             Where blocks are not on one scale: `theta_within`, `theta_within_se` and `block`.
         """
         responses = read_new(self.model, data, covariates=covariates, block=block)
-        return scores.theta_table(self.model, responses, method, covariates)
+        return scores.theta_table(self.model, responses, method, covariates, level)
 
     def scale_scores(
         self,
@@ -169,6 +177,28 @@ class Calibration:
         return scale_table(
             self.model, read_new(self.model, data, covariates=covariates, block=block), items, level, covariates
         )
+
+    def change(
+        self,
+        data: Any,
+        *,
+        source: Hashable,
+        target: Hashable,
+        factor: str | None = None,
+        covariates: bool = False,
+    ) -> pd.DataFrame:
+        """Each person's change in θ from one occasion to another, given all their rows: `change change_se pvalue`.
+
+        The p-value is twice the chance that the true change has the other sign. A person who lacks either occasion has
+        NaN.
+        """
+        return unit_tables.change_table(
+            self.model, read_new(self.model, data, covariates=covariates), source, target, factor, covariates
+        )
+
+    def trajectories(self, data: Any, *, covariates: bool = False) -> pd.DataFrame:
+        """Each person's `level`, `slope` and any `curve` in a growth model, each with its `_se`."""
+        return unit_tables.trajectory_table(self.model, read_new(self.model, data, covariates=covariates), covariates)
 
     def class_probabilities(self, data: Any, *, covariates: bool = True) -> pd.DataFrame:
         """The probability of each class for each row of `data`, given its responses and any covariates."""
@@ -296,9 +326,8 @@ class Calibration:
         table = pd.DataFrame(
             (coding.tidy(raw) if coding.rounding else raw).T, columns=coding.index.rename(None), copy=False
         )
-        if model.roles.group is not None:
-            groups = pd.Index(model.roles.groups, tupleize_cols=False)
-            table[model.roles.group] = pd.Categorical.from_codes(positions // model.classes, groups)
+        for name, labels in model.roles.group_table(positions // model.classes).items():
+            table[name] = labels
         for name, column in model.roles.moderators.table(np.zeros((len(model.roles.moderators.terms), n))).items():
             table[name] = column
         return table

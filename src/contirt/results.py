@@ -26,6 +26,7 @@ from contirt.diagnostics import (
     releases,
     reliability,
     residuals,
+    two_levels,
 )
 from contirt.diagnostics.classification import Classification, require_mixture
 from contirt.diagnostics.fit_measures import FitMeasures, fit_measures, information_criteria
@@ -50,7 +51,7 @@ from contirt.output.moderation import moderation_table
 from contirt.output.notes import model_title
 from contirt.output.summary import Summary, summarise
 from contirt.output.tables import LabelledParameters, item_contributions
-from contirt.scoring import scores
+from contirt.scoring import scores, unit_tables
 from contirt.scoring.equating import Conversion
 from contirt.scoring.model import ScoringModel, require_factors
 from contirt.scoring.new_data import chosen_responses
@@ -70,7 +71,7 @@ class Fit:
         return {"solution": self.solution}
 
     def __repr__(self) -> str:
-        size = f"{self.nobs:,} persons, {len(self.solution.table.items):,} items"
+        size = f"{self.nobs:,} {'rows' if self.solution.table.layout.has_levels else 'persons'}, {len(self.solution.table.items):,} items"
         return f"<{model_title(self.solution)}: {size}, log-likelihood {self.llf:.2f}>"
 
     @cached_property
@@ -130,7 +131,7 @@ class Fit:
     @property
     def nobs(self) -> int:
         """The number of persons in the likelihood."""
-        return self.solution.responses.nobs
+        return self.solution.nobs
 
     @property
     def llf(self) -> float:
@@ -247,11 +248,11 @@ class Fit:
 
     def implied(self) -> pd.DataFrame:
         """The covariances that the model implies for the logits and other variables, and a last column `mean`."""
-        return sem_table.by_variable(self.solution, moments.implied_moments(self.solution))
+        return sem_table.by_variable(self.solution.jointly, moments.implied_moments(self.solution.jointly))
 
     def residual_correlations(self) -> pd.DataFrame:
         """The correlations of the (underlying) logits and other variables, less those that the model implies."""
-        return sem_table.by_variable(self.solution, moments.residual_correlations(self.solution))
+        return sem_table.by_variable(self.solution.jointly, moments.residual_correlations(self.solution.jointly))
 
     def fit_measures(self) -> pd.Series:
         """χ², CFI, TLI, RMSEA, SRMR and the information criteria under lavaan's names, with `_` for `.`."""
@@ -270,10 +271,18 @@ class Fit:
         return Calibration(self._model)
 
     def theta(
-        self, data: Any = None, *, method: str = "eap", covariates: bool = False, block: Hashable | None = None
+        self,
+        data: Any = None,
+        *,
+        method: str = "eap",
+        covariates: bool = False,
+        block: Hashable | None = None,
+        level: str | None = None,
     ) -> pd.DataFrame:
         """Score the fitted persons, or new `data`. The options and columns are those of `Calibration.theta`."""
-        return scores.theta_table(self._model, self._responses(data, "theta()", covariates, block), method, covariates)
+        return scores.theta_table(
+            self._model, self._responses(data, "theta()", covariates, block), method, covariates, level
+        )
 
     def scale_scores(
         self,
@@ -335,6 +344,37 @@ class Fit:
         require_count("draws", draws)
         responses = self._responses(data, "plausible_values()", covariates)
         return scores.plausible_table(self._model, responses, draws, seeded_apart(random_state), covariates)
+
+    # Occasions and levels
+
+    def change(
+        self,
+        data: Any = None,
+        *,
+        source: Hashable,
+        target: Hashable,
+        factor: str | None = None,
+        covariates: bool = False,
+    ) -> pd.DataFrame:
+        """As `Calibration.change`, for the fitted persons or new `data`."""
+        return unit_tables.change_table(
+            self._model, self._responses(data, "change()", covariates), source, target, factor, covariates
+        )
+
+    def trajectories(self, data: Any = None, *, covariates: bool = False) -> pd.DataFrame:
+        """As `Calibration.trajectories`, for the fitted persons or new `data`."""
+        return unit_tables.trajectory_table(
+            self._model, self._responses(data, "trajectories()", covariates), covariates
+        )
+
+    def icc(self, *, level: float | None = None) -> pd.Series | pd.DataFrame:
+        """The share of variance that lies between clusters, for θ and for each item's logit.
+
+        With a `level`, such as 0.95, it is a table: `icc se lower upper`.
+        """
+        require_level(0.95 if level is None else level)
+        table = two_levels.icc_table(self._quantities, level or 0.95)
+        return table["icc"] if level is None else table
 
     # Mixtures
 
@@ -399,7 +439,7 @@ class Fit:
     def reliability(self) -> pd.Series | pd.DataFrame:
         """The `marginal` and `empirical` reliability of the EAP scores, and the indicators' `omega` and `ave`.
 
-        It is by block and factor if there are several.
+        It is by block and factor if there are several, and by level if there are two.
         """
         self._require_factors("reliability()")
         return reliability.reliability(self.solution)

@@ -47,7 +47,7 @@ class Repeats:
     def persons(self, repeated: Persons) -> Persons:
         """One for each row, coded as the `repeated` ones are. A label that only rows of count zero have is blank."""
         roles, table = repeated.roles, self.table.copy()
-        labelled = [] if roles.group is None else [(roles.group, roles.groups)]
+        labelled = list(roles.group_columns.items())
         for each in (roles.covariates, roles.class_covariates, roles.moderators):
             labelled += [(name, levels) for name, levels in zip(each.columns, each.levels, strict=True) if levels]
         for name, labels in labelled:

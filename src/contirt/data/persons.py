@@ -15,6 +15,7 @@ from scipy import sparse
 from contirt.arrays import Array, Matrix
 from contirt.data.columns import as_names, get_column, holds_numbers, match_labels, refuse_cell, to_labels, to_numbers
 from contirt.data.design import nested, read_units, read_weights, shared_values, stratified_contrasts
+from contirt.data.units import Occasion, Timeline, Units
 from contirt.errors import DataError, listed, shown
 
 MOST_LEVELS = 100
@@ -114,6 +115,37 @@ class Roles:
     strata: Hashable | None = None
     stratum_labels: tuple[Hashable, ...] = ()
     frequencies: Hashable | None = None
+    unit: tuple[Hashable, ...] = ()  # the columns of the person over time, or of a multilevel model's cluster
+    timeline: Timeline | None = None  # with it, the groups are occasions: `group` is its column, or that of their arms
+
+    @property
+    def occasions(self) -> int:
+        """Their number; 1 without a timeline."""
+        return len(self.timeline.labels) if self.timeline else 1
+
+    @property
+    def arms(self) -> tuple[Hashable, ...]:
+        """The labels of `group=`, which with a timeline are not the `groups`."""
+        if self.timeline is None:
+            return self.groups
+        return tuple(each.group for each in self.groups[:: self.occasions] if isinstance(each, Occasion))
+
+    @property
+    def group_columns(self) -> dict[Hashable, tuple[Hashable, ...]]:
+        """The columns that together give a row's group, and their labels. The last varies fastest."""
+        columns = {self.group: self.arms} if self.arms else {}
+        return columns | ({self.timeline.column: self.timeline.labels} if self.timeline else {})
+
+    def group_table(self, positions: Array) -> dict[Hashable, pd.Categorical]:
+        """Those columns for rows in these groups; missing at -1."""
+        columns = self.group_columns
+        places = (
+            np.unravel_index(np.maximum(positions, 0), [len(labels) for labels in columns.values()]) if columns else ()
+        )
+        return {
+            name: pd.Categorical.from_codes(np.where(positions < 0, -1, own), pd.Index(labels, tupleize_cols=False))
+            for (name, labels), own in zip(columns.items(), places, strict=True)
+        }
 
     @property
     def are_compared(self) -> bool:
@@ -135,6 +167,8 @@ class Persons:
     class_covariates: Array
     moderators: Array
     stratum: Array | None = None  # position in roles.stratum_labels, or -1
+    units: Units | None = None  # those of roles.unit
+    cluster_labels: pd.Index | None = None  # of each row, with its stratum if it has one
 
     @classmethod
     def read(
@@ -150,6 +184,8 @@ class Persons:
         covariates: Any = None,
         class_covariates: Any = None,
         moderators: Any = None,
+        person: Any = None,
+        time: Hashable | None = None,
     ) -> Persons:
         """The persons of a table that a model is to be fitted to. Its rows already repeat by any `frequencies`."""
         predictors = as_names(covariates), as_names(class_covariates), as_names(moderators)
@@ -178,7 +214,7 @@ class Persons:
         stratum, labels = (
             (None, ()) if strata is None else read_units(get_column(frame, strata, "strata="), used, "stratum")
         )
-        return cls(
+        found = cls(
             frame.index.copy(),  # so that renaming the index of a result leaves the caller's table alone
             Roles(group, groups, weights, cluster, *declared, strata, labels, frequencies),
             used,
@@ -189,17 +225,75 @@ class Persons:
             designs[1],
             designs[2],
             stratum,
-        ).normalised()
+            cluster_labels=None if cluster is None else _keys(frame, [strata, cluster][strata is None :]),
+        )
+        return (found if time is None else found._over_time(frame, as_names(person), time)).normalised()
+
+    def _over_time(self, frame: pd.DataFrame, person: list[Hashable], time: Hashable) -> Persons:
+        """With each occasion of each group as a group."""
+        roles, (timeline, occasion) = self.roles, Timeline.read(get_column(frame, time, "time="), self.used)
+        units = Units.read(frame, person, self.used, "person=")
+        named = roles.group, roles.weights, roles.cluster, roles.strata, roles.frequencies
+        for name in (
+            *(each for each in named if each is not None),
+            *roles.covariates.columns,
+            *roles.moderators.columns,
+        ):
+            remedy = "Give each person one value. For a predictor that changes over time, use ct.multilevel."
+            units.require_constant(to_labels(frame[name])[0], self.used, self.index, name, "person", remedy)
+        units = units.take(np.arange(len(frame)), units.of_rows * len(timeline.labels) + occasion)
+        groups = tuple(Occasion(arm, label) for arm in roles.groups for label in timeline.labels) or timeline.labels
+        arm = 0 if self.group is None else self.group
+        column = time if roles.group is None else roles.group
+        return replace(
+            self,
+            roles=replace(roles, group=column, groups=groups, unit=tuple(person), timeline=timeline),
+            group=np.where(np.minimum(arm, occasion) < 0, -1, arm * len(timeline.labels) + occasion),
+            units=units,
+            # Without cluster=, strata are of persons and not of their rows.
+            cluster=self.cluster if self.stratum is None or roles.cluster is not None else units.of_rows,
+        )
+
+    def in_clusters(self, of_clusters: Sequence[Hashable]) -> Persons:
+        """With the clusters as units. The predictors `of_clusters` must not vary within one, nor the group or weight."""
+        assert self.cluster is not None and self.cluster_labels is not None
+        roles = self.roles
+        unit = (*([] if roles.strata is None else [roles.strata]), roles.cluster)
+        units, table = Units.of_codes(self.cluster, self.used, self.cluster_labels), self.predictor_table()
+        checked = [
+            (name, table[name], "Give each cluster one value, or let it predict within clusters.")
+            for name in of_clusters
+        ]
+        for name, values in ((roles.group, self.group), (roles.weights, self.weights)):
+            checked += (
+                [] if values is None else [(name, values, "Give each cluster one value, or leave the column out.")]
+            )
+        for name, values, remedy in checked:
+            units.require_constant(values, self.used, self.index, name, "cluster", remedy)
+        return replace(self, roles=replace(roles, unit=unit), units=units)
+
+    def apart(self) -> Persons:
+        """With each row as a person, and their units as clusters unless they lie in larger ones."""
+        if self.units is None:
+            return self
+        roles = replace(self.roles, unit=(), timeline=None, cluster=self.roles.cluster or self.roles.unit[0])
+        return replace(
+            self, roles=roles, units=None, cluster=self.units.of_rows if self.cluster is None else self.cluster
+        )
 
     @classmethod
     def match(cls, frame: pd.DataFrame, answered: Array, roles: Roles) -> Persons:
         """The persons of new data, coded as those of a fit were."""
         group = None
-        if roles.group is not None:
-            group = match_labels(get_column(frame, roles.group, "The model's group="), roles.groups)
+        for name, labels in roles.group_columns.items():
+            own = match_labels(get_column(frame, name, "The model's group="), labels)
+            group = own if group is None else np.where(np.minimum(group, own) < 0, -1, group * len(labels) + own)
         designs = roles.covariates.design(frame), roles.class_covariates.design(frame), roles.moderators.design(frame)
         used = answered & ~np.isnan(np.vstack(designs)).any(0) & (True if group is None else group >= 0)
-        return cls(frame.index.copy(), roles, used, group, None, None, *designs)
+        units = None
+        if roles.unit and all(name in frame.columns for name in roles.unit):
+            units = Units.read(frame, roles.unit, answered, "The model's person= or cluster=")
+        return cls(frame.index.copy(), roles, used, group, None, None, *designs, units=units)
 
     @property
     def counted(self) -> Array:
@@ -225,7 +319,8 @@ class Persons:
         if self.weights is None:
             return self
         weights = np.zeros(len(self.used))
-        for members in self.members():
+        arms = self if self.roles.timeline is None else replace(self, group=self.group // self.roles.occasions)  # type: ignore[operator]
+        for members in arms.members():
             if self.weights[members].size:
                 weights[members] = self.weights[members] / self.weights[members].mean()
         return replace(self, weights=weights)
@@ -313,14 +408,16 @@ class Persons:
                     refuse_cell(pd.Series(values.round(9), self.index, name=name), is_code & is_far, remedy)
 
     def take(self, positions: Array) -> Persons:
-        """These rows, repeats allowed."""
+        """These rows, repeats allowed. A unit whose rows repeat becomes several."""
         names = ("used", "group", "weights", "cluster", "stratum", "covariates", "class_covariates", "moderators")
         taken = {name: getattr(self, name)[..., positions] for name in names if getattr(self, name) is not None}
+        taken |= {"units": self.units.take(positions, positions)} if self.units else {}
         return replace(self, index=self.index[positions], **taken).normalised()
 
     def with_reference(self, position: int) -> Persons:
-        """With this group moved to the front."""
-        return self._with_order([position, *(k for k in range(len(self.roles.groups)) if k != position)])
+        """With this one of the `arms` moved to the front."""
+        blocks = np.arange(len(self.roles.groups))
+        return self._with_order(np.argsort(blocks // self.roles.occasions != position, kind="stable").tolist())
 
     def in_order_of_appearance(self) -> Persons:
         """With the groups in that order, which is lavaan's."""
@@ -331,6 +428,11 @@ class Persons:
         assert self.group is not None
         roles = replace(self.roles, groups=tuple(self.roles.groups[k] for k in order))
         return replace(self, roles=roles, group=np.append(np.argsort(order), -1)[self.group])
+
+
+def _keys(frame: pd.DataFrame, names: Sequence[Hashable]) -> pd.Index:
+    columns = [get_column(frame, name, "cluster=") for name in names]
+    return pd.MultiIndex.from_arrays(columns) if columns[1:] else pd.Index(columns[0])
 
 
 def _groups(column: pd.Series, used: Array) -> tuple[Array, tuple[Hashable, ...]]:

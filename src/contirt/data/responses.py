@@ -19,10 +19,11 @@ from contirt.data.grid import DenseGrid, Grid
 from contirt.data.moments import Moments, read_moments
 from contirt.data.persons import Persons
 from contirt.data.steps import measured
+from contirt.data.units import refuse_repeats
 from contirt.errors import DataError, ModelError, listed
 
-_SINGLES = ("group", "weights", "cluster", "strata", "frequencies")
-_LISTS = ("covariates", "class_covariates", "moderators")
+_SINGLES = ("group", "weights", "cluster", "strata", "frequencies", "time")
+_LISTS = ("covariates", "class_covariates", "moderators", "person")
 ROLES = _SINGLES + _LISTS
 
 
@@ -102,10 +103,13 @@ class Responses:
             As in `ct.crm`.
         **roles
             `group`, `weights`, `cluster`, `strata`, `frequencies`, `covariates`, `class_covariates` and `moderators`,
-            as in `ct.crm`. Their columns must not vary within a person.
+            as in `ct.crm`. Their columns must not vary within a person. `time` is the column of occasions, for
+            `ct.longitudinal`.
         """
         frame = as_frame(data)
         keys, roles = person if isinstance(person, list) and person else [person], _read_roles(roles)
+        if "time" in roles:
+            keys, roles = [*keys, roles["time"]], roles | {"person": keys}
         named = (("response=", response), ("item=", item), *(("person=", key) for key in keys))
         places = [locate([name], frame.columns, option)[0] for option, name in named]
         if len(set(places)) < len(places):
@@ -150,6 +154,10 @@ class Responses:
     @classmethod
     def _assemble(cls, coding: Coding, grid: Grid, frame: pd.DataFrame, roles: dict[str, Any]) -> Responses:
         repeats = None
+        if ("time" in roles) != ("person" in roles):
+            raise DataError("person= and time= go together, in a table with a row per person and occasion. Give both.")
+        if "time" in roles:
+            refuse_repeats(frame, roles["person"], roles["time"], grid.person_counts > 0)
         if "frequencies" in roles:
             repeats = Repeats.read(grid, frame.loc[:, frame.columns.isin(_role_columns(roles))], roles["frequencies"])
             grid, frame = grid.take(repeats.rows), repeats.table.iloc[repeats.rows]
@@ -226,9 +234,9 @@ class Responses:
         """With this group as the first."""
         if reference is None:
             return self
-        if self.persons.group is None:
+        if not self.persons.roles.arms:
             raise ModelError("reference= names a group, but there are none. Give group= too, or leave it out.")
-        position = locate([reference], self.persons.roles.groups, "reference=", "group")[0]
+        position = locate([reference], self.persons.roles.arms, "reference=", "group")[0]
         return replace(self, persons=self.persons.with_reference(position))
 
     def take(self, positions: Array) -> Responses:

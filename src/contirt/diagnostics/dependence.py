@@ -9,6 +9,7 @@ import pandas as pd
 
 from contirt.arrays import Array, dense, gram
 from contirt.data.grid import SparseGrid
+from contirt.diagnostics.apart import rows_apart
 from contirt.diagnostics.pairs import Pairs, pair_tests
 from contirt.diagnostics.slopes import Slopes
 from contirt.inference.solution import Solution
@@ -18,6 +19,7 @@ _FEWEST = 3  # persons, for a correlation
 
 def local_dependence(solution: Solution) -> pd.DataFrame:
     """The table of `local_dependence()`: `n r expected statistic pvalue`, for each pair that someone answered."""
+    solution = rows_apart(solution, "local_dependence()")
     responses, coding = solution.responses, solution.responses.coding
     responses.require_persons("local_dependence()")
     pairs = Pairs.of(responses.grid)

@@ -21,6 +21,7 @@ from contirt.diagnostics.saturated import (
     saturated_models,
 )
 from contirt.diagnostics.scaling import completed_traces, exogenous_items
+from contirt.diagnostics.two_levels import reference_model, srmr_by_level
 from contirt.diagnostics.underlying import underlying_moments
 from contirt.errors import DataError, ModelError
 from contirt.estimation.estimate import estimate
@@ -67,7 +68,7 @@ class _Misfit(NamedTuple):
 
 def information_criteria(solution: Solution) -> dict[str, float]:
     """The measures that need only the log-likelihood. `bic2` is the BIC adjusted for sample size."""
-    npar, n, deviance = solution.npar, solution.responses.nobs, -2 * solution.llf
+    npar, n, deviance = solution.npar, solution.nobs, -2 * solution.llf
     return {
         "npar": npar,
         "ntotal": n,
@@ -89,7 +90,8 @@ def fit_measures(solution: Solution) -> FitMeasures:
         return FitMeasures(values, "A moderated model has no chi2 test of fit. See ct.invariance and item_fit().")
     try:
         solution = _unpooled(solution) if solution.spec.pool else solution
-        found = _of_logits(solution) if is_linear else _of_underlying_logits(solution)
+        measure = _of_logits if is_linear else _of_underlying_logits
+        found = _of_two_levels(solution) if solution.table.layout.has_levels else measure(solution.jointly)
     except NoSaturatedModel as reason:
         return FitMeasures(values, f"chi2 and the indices built on it do not exist here, because {reason}.")
     return replace(found, values=values | found.values)
@@ -97,7 +99,7 @@ def fit_measures(solution: Solution) -> FitMeasures:
 
 def _unpooled(solution: Solution) -> Solution:
     """The test of fit is the model's, so it needs the maximum of the likelihood."""
-    for grid in () if solution.responses.moments else solution.responses.group_grids:
+    for grid in () if solution.responses.moments else solution.problem.batches.responses.group_grids:
         require_pairs(grid)
     with suppress(DataError, ModelError):
         if (found := estimate(solution.responses, replace(solution.spec, pool=False), near=solution)).converged:
@@ -188,6 +190,31 @@ def _of_underlying_logits(solution: Solution) -> FitMeasures:
         tested |= _test(model, baseline) | indices
         values |= {"srmr": _srmr(solution, groups)} | _suffixed(indices, "robust")
     return FitMeasures(values | tested | _suffixed(tested, "scaled"), note)
+
+
+def _of_two_levels(solution: Solution) -> FitMeasures:
+    """By the likelihood ratio to free covariances at both levels."""
+    saturated, unrelated = (reference_model(solution, related=flag) for flag in (True, False))
+    df, per_row = saturated.size - solution.table.npar, len(solution.table.blocks) / solution.nobs
+    model = _Misfit(max(2 * (saturated.llf - solution.llf), 0.0), df)
+    baseline = _Misfit(2 * (saturated.llf - unrelated.llf), saturated.size - unrelated.size)
+    within, between = srmr_by_level(solution, saturated.moments)
+    values = {"df": df, "baseline_df": baseline.df, "unrestricted_logl": saturated.llf, "srmr": within + between}
+    values |= (
+        {"srmr_within": within, "srmr_between": between} | _test(model, baseline) | _indices(model, baseline, per_row)
+    )
+    if solution.spec.se != "robust" or df <= 0:
+        return FitMeasures(values)
+    model = model._replace(factor=(saturated.trace - solution.robust_trace) / df)
+    baseline = baseline._replace(factor=(saturated.trace - unrelated.trace) / baseline.df)
+    if not min(model.factor, baseline.factor) > 0:
+        return FitMeasures(values, "There is no scaled chi2, because its scaling factor is not positive.")
+    scaled = _test(model, baseline) | _indices(model.scaled, baseline.scaled, per_row) | {"df": df}
+    scaled["pvalue"] = (
+        solution.clusters.overall.scaled_pvalue(scaled["chisq"], df) if solution.clusters else scaled["pvalue"]
+    )
+    values |= {"chisq_scaling_factor": model.factor} | _suffixed(scaled, "scaled")
+    return FitMeasures(values | _suffixed(_indices(model, baseline, per_row), "robust"))
 
 
 def _suffixed(values: dict[str, float], suffix: str) -> dict[str, float]:

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from contirt.arrays import Array, Matrix, private_stream
+from contirt.diagnostics.apart import rows_apart
 from contirt.diagnostics.predictive import leave_one_out
 from contirt.diagnostics.residuals import expected_at, fitted_and_standardized
 from contirt.diagnostics.score_tests import local_tests, score_tests
@@ -27,6 +28,7 @@ def item_fit(solution: Solution) -> pd.DataFrame:
 
     `curve` and `fan` are the test's two parts as z values. A Rasch fit has `slope` in place of `fan`.
     """
+    solution = rows_apart(solution, "item_fit()")
     responses, coding = solution.responses, solution.responses.coding
     responses.require_persons("item_fit()")
     marginal = solution.evaluated.marginal(*solution.covariate_moments)

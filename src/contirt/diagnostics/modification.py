@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array, Matrix, add_at, apply, spans
+from contirt.diagnostics.apart import rows_apart
 from contirt.diagnostics.expected_information import LinearGroup, Moves, joined
 from contirt.diagnostics.pairs import SHORT, Pairs, adjusts, pair_tests
 from contirt.diagnostics.releases import omitted_paths
@@ -72,6 +73,7 @@ class _Candidates:
 
 def modindices(solution: Solution) -> pd.DataFrame:
     """The table of `modindices()`: `lhs op rhs block mi epc pvalue`, largest first, without the unidentified."""
+    solution = rows_apart(solution, "modindices()")
     table = solution.table
     can_widen = table.layout.items <= MOST_CORRELATED and not table.layout.moderators
     if table.reduced or (solution.spec.preset.is_lavaan and can_widen):

@@ -43,6 +43,8 @@ def residual_correlations(solution: Solution) -> list[pd.DataFrame]:
     try:
         if solution.table.is_mixture:
             raise NoSaturatedModel("classes are not observed (see local_dependence())")
+        if solution.table.layout.has_levels:
+            raise NoSaturatedModel("there are two levels (see srmr_within and srmr_between, and local_dependence())")
         if solution.table.layout.moderators:
             raise NoSaturatedModel("they vary with the moderators (see local_dependence())")
         for grid in () if responses.moments else responses.group_grids:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array, Matrix, dense, gram
+from contirt.diagnostics.apart import rows_apart
 from contirt.diagnostics.expected_information import LinearGroup, Moves
 from contirt.diagnostics.score_tests import ABSORBED, regress
 from contirt.diagnostics.twin import simulated_twin
@@ -29,6 +30,7 @@ _SIMULATED = 5000  # persons, at least, for an information that has no closed fo
 
 def score_test(solution: Solution) -> pd.DataFrame:
     """The table of `score_test()`."""
+    solution = rows_apart(solution, "score_test()")
     table = solution.table
     _require_room(int((table.rows.free != FIXED).sum()), "score_test()", "ct.dif or ct.compare")
     wider = Widened.of(table)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array, diagonal
+from contirt.diagnostics.two_levels import level_reliability
 from contirt.inference.solution import Solution
 from contirt.likelihood.component import Component
 from contirt.likelihood.gaussian import NormalPosterior
@@ -19,6 +20,8 @@ from contirt.scoring.scores import scored_batches
 
 def reliability(solution: Solution) -> pd.Series | pd.DataFrame:
     """The result of `reliability()`: within each block, for the items that its persons answered."""
+    if solution.table.layout.has_levels:
+        return level_reliability(solution)
     model = (stated := ScoringModel.of(solution)).for_scores
     sums = np.zeros((6, len(model.blocks), len(model.factors)))
     for block, part in _sums(solution, model):

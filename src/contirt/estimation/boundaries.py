@@ -47,7 +47,7 @@ def _correlations(matrix: Array) -> Array:
 
 
 def _least_eigenvalue(solution: Solution, x: Array) -> float:
-    matrices = free_covariances(solution.table, x)
+    matrices = free_covariances(solution.table.whole, x)
     return min((np.linalg.eigvalsh(_correlations(matrix))[0] for matrix, _ in matrices), default=1.0)
 
 
@@ -58,7 +58,7 @@ def _restrained(solution: Solution, x: Array, barrier: float, pinned: tuple[int,
 def _within_barrier(solution: Solution) -> Solution:
     """Follow the maximum as the barrier falls. If the least eigenvalue falls with it, the boundary is what holds it."""
     x, count = solution.x.copy(), solution.responses.nobs
-    for _, free in free_covariances(solution.table, solution.x):
+    for _, free in free_covariances(solution.table.whole, solution.x):
         covariances = free[np.triu(free >= 0, 1)]
         x[covariances] = 0.9 * solution.x[covariances]
     x = x if _least_eigenvalue(solution, x) > 0 else solution.x
@@ -80,7 +80,7 @@ def _within_barrier(solution: Solution) -> Solution:
 def _fixed_by_boundary(solution: Solution) -> tuple[int, ...]:
     """The covariances that cannot move without leaving the boundary, such as a correlation of 1."""
     sizes, normals, covariances = np.ones(solution.table.size), [], set()
-    for matrix, free in free_covariances(solution.table, solution.x):
+    for matrix, free in free_covariances(solution.table.whole, solution.x):
         values, vectors = np.linalg.eigh(_correlations(matrix))
         sizes[free[free >= 0]] = outer(np.sqrt(diagonal(matrix)))[free >= 0]
         covariances |= {*free[np.triu(free >= 0, 1)].tolist()}

@@ -11,11 +11,14 @@ from contirt.data.grid import Grid
 from contirt.data.items import check_duplicates, check_items, check_units
 from contirt.data.responses import Responses
 from contirt.errors import DataError, ModelError, listed, shown
+from contirt.likelihood.joint.objective import MOST_VARIABLES
+from contirt.likelihood.problem import is_joint
 from contirt.model.banks import FEWEST_ITEMS, pooled_sets
 from contirt.model.spec import Spec
-from contirt.model.table import ParameterTable
+from contirt.model.table import MOST_CORRELATED, ParameterTable
 
 FEWEST_PERSONS = 10
+_FEWEST_CLUSTERS = 3
 _MANY_SCORES, _MANY_PASSES = 10, 30  # responses of a continuous item, and of a binary one
 
 
@@ -37,8 +40,8 @@ def check_sizes(responses: Responses) -> None:
         ):
             if size < FEWEST_PERSONS:
                 raise DataError(
-                    f"Group {shown(label)} has {size} persons, and at least {FEWEST_PERSONS} are needed. "
-                    "Merge it with another group, or drop its rows."
+                    f"{'Occasion' if roles.timeline else 'Group'} {shown(label)} has {size} persons, and at least "
+                    f"{FEWEST_PERSONS} are needed. Merge it with another, or drop its rows."
                 )
     if persons.cluster is not None:
         persons.cluster_sums()
@@ -50,6 +53,8 @@ def check_model(responses: Responses, spec: Spec, table: ParameterTable) -> None
     if not table.size:
         raise ModelError("Every parameter is fixed, so there is nothing to estimate. Use ct.Calibration to score.")
     integrated = table.evaluated.layout
+    if table.has_units:
+        _check_units(responses, table)
     factors = integrated.factors + len(integrated.correlated)
     if spec.quadrature_points is not None and spec.quadrature_points < (least := (1, 5, 64)[min(factors, 3) - 1]):
         counted = f"{integrated.factors} factor{'s' * (integrated.factors > 1)}"
@@ -65,7 +70,7 @@ def check_model(responses: Responses, spec: Spec, table: ParameterTable) -> None
         _check_moderators(responses, table)
     known = len(table.blocks) * (layout.items * (layout.items + 3) // 2 + layout.items * layout.covariates)
     known -= len(table.blocks) * int((~table.family.has_variance).sum())  # their variances follow from their means
-    if table.npar - table.is_trend.sum() > known and not layout.class_terms and not layout.extras:
+    if table.npar - table.is_trend.sum() > known and not (layout.class_terms or layout.extras or table.has_units):
         raise ModelError(
             f"The model is not identified: it has {table.npar - table.is_trend.sum()} free parameters, and "
             f"{listed(coding.items)} give only {known} means and covariances. "
@@ -75,6 +80,27 @@ def check_model(responses: Responses, spec: Spec, table: ParameterTable) -> None
                 else "A factor needs three items, or two with fixed={'alpha': 1}."
             )
         )
+
+
+def _check_units(responses: Responses, table: ParameterTable) -> None:
+    whole, persons = table.whole.layout, responses.persons
+    if (whole.items > MOST_VARIABLES and table.layout.has_levels) or (
+        len(whole.correlated) > MOST_CORRELATED and not is_joint(table)
+    ):
+        raise ModelError(
+            f"Two levels take at most {MOST_VARIABLES} items. Fit the scales apart, or use ct.crm with cluster=."
+            if table.layout.has_levels
+            else f"The items that persons repeat make {len(whole.correlated):,} variables with free covariances, which is "
+            "too many. Use ct.multilevel with the person as cluster=, fewer occasions, or lagged_residuals=False."
+        )
+    for group, members in enumerate(responses.members if persons.units and table.layout.has_levels else ()):
+        sizes = np.unique(persons.units.of_rows[members], return_counts=True)[1]  # type: ignore[union-attr]
+        if len(sizes) < _FEWEST_CLUSTERS or sizes.max() < 2:
+            raise DataError(
+                f"Column {shown(persons.roles.cluster)} gives {len(sizes):,} clusters of up to {sizes.max():,} rows"
+                f"{_in_group(responses, group)}. Two levels need {_FEWEST_CLUSTERS}, and some of several rows: choose "
+                "another column, or use ct.crm."
+            )
 
 
 def _check_items(responses: Responses, spec: Spec, table: ParameterTable) -> None:

@@ -79,6 +79,7 @@ def is_too_steep(solution: Solution) -> bool:
     """Whether a site for each right/wrong response has inflated slopes that quadrature can get right."""
     problem = solution.problem
     is_propagated = problem.method == Integration(propagates=True).method(1)
+    is_propagated &= not problem.table.has_units
     return is_propagated and not problem.table.evaluated.layout.correlated and bool(steep_items(solution, _STEEP))
 
 

@@ -226,6 +226,7 @@ def _rough_information(objective: Objective, x: Array, sites: Starts) -> Array:
 def approach(problem: Problem, x: Array, floor: Array, metric: Array | None, tolerance: float) -> Climb:
     """Near the maximum, but for any constraints. `metric` is that of `climb`."""
     table, objective = problem.table, problem.objective
+    metric = objective.metric(x) if metric is None else metric
     run = partial(climb, objective, floor=floor, tolerance=tolerance / 30)
     most = _MOST_FOR_METRIC / (1 if any(batch.persons is not None for batch in objective.batches) else 3)
     if (

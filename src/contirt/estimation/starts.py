@@ -8,6 +8,7 @@ import numpy as np
 
 from contirt.arrays import Array, diagonal, gram, outer
 from contirt.errors import ModelError
+from contirt.estimation.unit_starts import start_units
 from contirt.likelihood.batches import Batches, Reduction
 from contirt.likelihood.problem import Problem
 from contirt.likelihood.scores import scale_persons
@@ -32,7 +33,7 @@ class ItemMoments:
 def item_moments(problem: Problem) -> ItemMoments:
     """Each group's item means and variances, and pooled pairwise correlations."""
     responses, layout, source = problem.responses, problem.table.layout, problem.batches
-    if problem.objective.has_terms:
+    if problem.table.has_units or problem.objective.has_terms:
         source = Batches(replace(responses, coding=responses.coding.as_numbers()), Reduction())
     batches, centre = source.reduced, source.centre
     counts, sums, squares = np.zeros((3, len(responses.members), layout.items))
@@ -91,10 +92,12 @@ def start_values(problem: Problem, moments: ItemMoments, standard: Array, least_
     start.intercepts[:] = means - start.means @ start.loadings[0].T
     unseen = moments.counts == 0
     start.intercepts[unseen] = np.average(start.intercepts, 0, moments.counts + 1e-9)[np.nonzero(unseen)[1]]
-    if (higher := table.measured_by & (np.arange(layout.factors) < len(table.factors))[:, None]).any():
+    if (higher := table.measured_by & np.outer(*[np.arange(layout.factors) < len(table.factors)] * 2)).any():
         start.paths[:, :, : layout.factors] = loadings = _higher_loadings(standard, moments, higher)
         diagonal(start.disturbance)[:] = np.maximum(1 - (loadings**2).sum(1), 0.1)
     _start_carriers(table, start)
+    if table.has_units:
+        start_units(table, start, moments.correlations, responses.persons.roles.timeline)
     start.extras[:] = table.family.start_extras(responses, means)
     return _feasible(problem, project(table, start))
 
@@ -103,21 +106,22 @@ def _start_carriers(table: ParameterTable, start: Parameters) -> None:
     """Hand each carried item's start values on to its carrier."""
     named, items = len(table.factors), list(table.variables.carried)
     if items:
-        start.paths[:, named:, :named], start.means[:, named:] = (
+        own = slice(named, named + len(items))
+        start.paths[:, own, :named], start.means[:, own] = (
             start.loadings[:, items, :named],
             start.intercepts[:, items],
         )
-        diagonal(start.disturbance)[:, named:] = start.psi[:, items]
-        start.loadings[:, items], start.intercepts[:, items] = np.eye(table.layout.factors)[named:], 0.0
+        diagonal(start.disturbance)[:, own] = start.psi[:, items]
+        start.loadings[:, items], start.intercepts[:, items] = np.eye(table.layout.factors)[own], 0.0
 
 
 def _feasible(problem: Problem, x: Array) -> Array:
     """Move the free variances and covariances until they can hold any covariance that the user fixed or tied."""
     table = problem.table
     start, unit = table.expand(x), np.eye(table.layout.factors)
-    if not start.residual.any() and not (start.disturbance * (1 - unit)).any():
+    if not (table.has_units or start.residual.any() or (start.disturbance * (1 - unit)).any()):
         return x
-    for _ in range(200):
+    for _ in range(0 if table.has_units else 200):
         parameters = table.expand(x)
         diagonal(parameters.disturbance)[~diagonal(table.acts.disturbance)] = 1.0
         sizes = outer(np.sqrt(diagonal(parameters.disturbance)))

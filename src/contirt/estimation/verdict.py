@@ -68,7 +68,8 @@ def _unidentified(solution: Solution, positions: Array) -> ModelError:
 
 def _improper(solution: Solution) -> list[str]:
     """The sets of factors or residuals that are perfectly correlated."""
-    table, parameters, found = solution.table, solution.parameters, []
+    table, found = solution.table.whole, []
+    parameters = table.expand(solution.x)
     among = list(table.layout.correlated)
     factors, residuals = parameters.covariance_matrices()
     for kind, names, covs in (
@@ -106,6 +107,7 @@ def cautions(solution: Solution) -> list[ContirtWarning]:
     table, found = solution.table, list[ContirtWarning]()
     if solution.at_floor.any():
         at_floor = np.append(solution.at_floor, False)
+        is_upper = np.isin(np.arange(table.layout.factors), table.layout.upper)
         for names, cells, text in (
             (
                 table.items,
@@ -116,7 +118,14 @@ def cautions(solution: Solution) -> list[ContirtWarning]:
             ),
             (
                 table.structural,
-                diagonal(table.free.disturbance),
+                np.where(is_upper, diagonal(table.free.disturbance), -1),
+                "The variance of {} between "
+                + ("persons" if table.join else "clusters")
+                + " reached zero, so it is held there and has no standard error. The other estimates stand.",
+            ),
+            (
+                table.structural,
+                np.where(is_upper, -1, diagonal(table.free.disturbance)),
                 "The variance of factor {} reached zero (a Heywood case), so it does not tell persons apart beyond "
                 "what predicts it. Remove the factor, or check that its items belong together.",
             ),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from contirt.data.treatment import treated
 from contirt.errors import DataError, ModelError, listed, require_choice, require_count, shown, warn
 from contirt.estimation.estimate import estimate
 from contirt.model.banks import pooled_sets, wants_pooling
-from contirt.model.spec import RASCH, Preset, Spec, read_equal, read_per_item
+from contirt.model.spec import LONGITUDINAL, MULTILEVEL, RASCH, Preset, Spec, read_equal, read_per_item
 from contirt.model.syntax import Syntax, parse_model, refuse_variables_as_labels
 from contirt.model.table import build_table
 from contirt.results import Fit, announced
@@ -41,8 +41,10 @@ class Reading:
         return replace(self, responses=treated(responses, boundary, rounding))
 
 
-def read_data(data: Any, model: str | None, preset: Preset, **options: Any) -> Reading:
-    """`options` are those of `Responses.from_wide`."""
+def read_data(
+    data: Any, model: str | None, preset: Preset, of_clusters: Sequence[Hashable] = (), **options: Any
+) -> Reading:
+    """`options` are those of `Responses.from_wide`, and `of_clusters` those of its covariates that describe clusters."""
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(data, Responses):
         if given:
@@ -72,8 +74,35 @@ def read_data(data: Any, model: str | None, preset: Preset, **options: Any) -> R
             responses = replace(responses, persons=responses.persons.in_order_of_appearance())
     if syntax is not None and not syntax.factors and not preset.is_lavaan:
         raise ModelError("The model defines no factor. Add a line such as 'theta =~ q1 + q2 + q3', or use ct.sem.")
+    if (responses.persons.roles.timeline is not None) != (preset is LONGITUDINAL):
+        raise DataError(
+            "ct.longitudinal needs the columns of persons and occasions. Give person= and time=."
+            if preset is LONGITUDINAL
+            else "These Responses have time=, so their rows are not independent persons. Use ct.longitudinal."
+        )
+    of_clusters = syntax.levels[1].observed if syntax and syntax.levels else tuple(of_clusters)
+    if syntax and syntax.levels and not preset.is_lavaan:
+        raise ModelError("'level:' blocks are read by lavaan's rules. Use ct.sem, or ct.multilevel without them.")
+    if of_clusters or preset is MULTILEVEL:
+        of_clusters = tuple(name for name in of_clusters if name in responses.persons.roles.covariates.columns)
+        responses = _in_clusters(responses, of_clusters, syntax)
     responses.persons.refuse_missing_codes(set().union(*responses.coding.missing_codes))
-    return Reading(responses, Spec(syntax=syntax, predictors=predictors, preset=preset))
+    return Reading(responses, Spec(syntax=syntax, predictors=predictors, preset=preset, of_clusters=of_clusters))
+
+
+def _in_clusters(responses: Responses, covariates: tuple[Hashable, ...], syntax: Syntax | None) -> Responses:
+    """With two levels. What belongs to the second alone must not vary within a cluster."""
+    responses.require_persons("A model of two levels")
+    if responses.persons.roles.cluster is None:
+        raise ModelError("A model of two levels needs the column of its clusters. Give cluster=.")
+    persons = responses.persons.in_clusters(covariates)
+    for place, item in enumerate(responses.coding.items if syntax and syntax.levels else ()):
+        if syntax and persons.units and item not in syntax.levels[0].observed:
+            values, remedy = responses.grid.table()[place], "Give each cluster one value, or name it at level 1 too."
+            persons.units.require_constant(
+                values, persons.used & ~np.isnan(values), persons.index, item, "cluster", remedy
+            )
+    return replace(responses, persons=persons)
 
 
 def _as_the_text_has_it(
@@ -104,6 +133,8 @@ def _as_the_text_has_it(
     lists = [each for _, each in codes.items()] if isinstance(codes, Mapping | pd.Series) else [codes]
     frame = with_products(frame, syntax.products, [code for each in lists for code in read_codes(each)])
     # A bounded predictor may be censored, so its distribution must be modelled too.
+    if syntax.levels and (not preset.fixed_x or any(name in bounds for name in syntax.exogenous)):
+        raise ModelError("With two levels, predictors are taken as given. Leave fixed_x= out, and give them no bounds.")
     if not preset.fixed_x or (preset.is_lavaan and any(name in bounds for name in syntax.exogenous)):
         if texts := [name for name in syntax.exogenous if not holds_numbers(get_column(frame, name, "model").dtype)]:
             raise DataError(
@@ -172,7 +203,9 @@ def fitted(
 
 def read_se(se: str | None, responses: Responses, preset: Preset) -> str:
     """The `se=` option, checked."""
-    designed = responses.persons.weights is not None or responses.persons.cluster is not None
+    persons = responses.persons
+    is_modelled = persons.units is not None and persons.roles.timeline is None and persons.stratum is None
+    designed = persons.weights is not None or (persons.cluster is not None and not is_modelled)
     if se is None:
         return "standard" if responses.moments else "robust" if designed else preset.se
     require_choice("se", se, ("robust", "standard"))

@@ -82,9 +82,7 @@ def _scaling_of_release(restricted: Solution, general: Solution, df: int) -> flo
 
 
 def _embedded(parameters: Parameters, table: ParameterTable) -> Parameters:
-    embedded = table.layout.filled(0.0, len(table.blocks))
-    embedded.take_over(parameters)
-    return embedded
+    return parameters.laid_out(table.layout)
 
 
 def _on_own_scales(parameters: Parameters, table: ParameterTable) -> Parameters:

@@ -144,7 +144,7 @@ class Quantities:
             return parameters
         moments = moments or solution.covariate_moments
         table, reported = solution.table, standardised(solution.table, parameters, *moments)
-        if table.reduced and table.variables.carried:
+        if table.reduced and table.layout.factors > len(table.factors):
             reported = table.reduced.for_scores(reported, len(table.factors))
         return reported.marginal(*moments)
 

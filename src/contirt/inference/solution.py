@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -61,6 +61,22 @@ class Solution:
     def responses(self) -> Responses:
         """The data."""
         return self.problem.responses
+
+    @property
+    def nobs(self) -> int:
+        """The number of persons, however many occasions each has."""
+        return self.problem.batches.responses.nobs
+
+    @cached_property
+    def jointly(self) -> Solution:
+        """The same with the occasions side by side, as a model of several factors. Itself if there are none."""
+        if self.table.joined is None:
+            return self
+        batches, integration = self.problem.batches, self.problem.integration
+        problem = Problem(self.table.joined, batches, integration, self.problem.priors)
+        found = replace(self, problem=problem, spec=replace(self.spec, syntax=None), sites={})
+        vars(found).update({"_sandwich": self._sandwich} if self.spec.se == "robust" else {})
+        return found
 
     @property
     def table(self) -> ParameterTable:
@@ -128,7 +144,7 @@ class Solution:
     @cached_property
     def clusters(self) -> Clusters | None:
         """Those of the design, if it has any."""
-        return Clusters.of(self.responses.persons)
+        return Clusters.of(self.problem.batches.responses.persons)
 
     @cached_property
     def cluster_scores(self) -> Matrix:
@@ -257,7 +273,9 @@ class Solution:
     @property
     def is_normal(self) -> bool:
         """Whether each group's logits have one normal distribution, given any covariates."""
-        return self.responses.is_linear and not (self.table.is_mixture or self.table.layout.moderators)
+        return self.responses.is_linear and not (
+            self.table.is_mixture or self.table.layout.moderators or self.table.has_units
+        )
 
     @cached_property
     def lowest_psi(self) -> Array:

@@ -92,8 +92,9 @@ class Batches:
     def of_persons(self) -> Iterator[Batch]:
         """Every person in the likelihood, once."""
         if all(batch.persons is not None for batch in self.reduced):
-            return iter(self.reduced)
-        return (batch for group in self._groups() for batch in group.of_persons())
+            yield from self.reduced
+        else:
+            yield from (batch for group in self._groups() for batch in group.of_persons())
 
     def _groups(self) -> Iterator[_Group]:
         responses = self.responses

@@ -169,6 +169,18 @@ class Objective:
         pairs = zip(found.shares, self._class_scores(found, np.exp(found.log_prior)), strict=True)
         return np.arange(self.cells.size), sum(scores * share for share, scores in pairs)
 
+    def person_scores(
+        self, x: Array, batches: Iterable[Batch], starts: Starts | None = None
+    ) -> Iterator[tuple[Array, Array, Matrix]]:
+        """For some of the batches' persons at a time: their positions in the data, and then what `scores` gives."""
+        for found in self.passes(x, batches, starts):
+            assert found.batch.persons is not None
+            yield found.batch.persons, *self.scores(found)
+
+    def metric(self, x: Array) -> Array | None:
+        """A guess at the inverse information that is quicker than the steps of a search, if it has one."""
+        return None
+
     def spread(self, scores: Matrix, positions: Array) -> Matrix:
         """Scores by cell as scores by free parameter. A position of -1 is dropped."""
         cells = np.flatnonzero(positions >= 0)

@@ -8,13 +8,17 @@ from functools import cached_property
 
 from contirt.arrays import Array, Matrix
 from contirt.data.responses import Responses
+from contirt.data.wide import side_by_side
 from contirt.likelihood.batches import Batches, Reduction
 from contirt.likelihood.integration import Integration
+from contirt.likelihood.joint.objective import JointObjective, samples_of, takes_occasions
 from contirt.likelihood.objective import Objective
 from contirt.likelihood.passes import Pass, Starts
 from contirt.likelihood.prior import Prior
 from contirt.likelihood.reduced import objective_of
 from contirt.likelihood.scores import scale_persons
+from contirt.model.cells import CellMap
+from contirt.model.reduced import Reduced
 from contirt.model.table import ParameterTable
 
 
@@ -26,31 +30,37 @@ class Problem:
     batches: Batches
     integration: Integration
     priors: tuple[Prior, ...] = ()
+    stacked: Responses | None = None  # a row per person and occasion, if `batches` has those side by side
 
     @classmethod
     def of(
         cls, responses: Responses, table: ParameterTable, nodes: int | None = None, like: Problem | None = None
     ) -> Problem:
         """If `like` has the same responses, they are not read again. `nodes` is that of `Integration`."""
-        cells = table.evaluated
-        reduction, integration = (
-            Reduction.of(cells, table.family, nodes is not None),
-            Integration.of(cells.acts, table.family, nodes),
-        )
-        if like is not None and like.responses is responses and like.batches.reduction == reduction:
-            return cls(table, like.batches, integration)
-        return cls(table, Batches(responses, reduction), integration)
+        cells, family = table.whole.evaluated, table.whole.family
+        fitted, stacked = (side_by_side(responses), responses) if table.join else (responses, None)
+        reduction = Reduction.of(cells, family, nodes is not None)
+        integration = Integration(propagates=True) if is_joint(table) else Integration.of(cells.acts, family, nodes)
+        is_same = like is not None and like.responses is responses and like.batches.reduction == reduction
+        return cls(table, like.batches if like and is_same else Batches(fitted, reduction), integration, (), stacked)
 
     @property
     def responses(self) -> Responses:
         """The data."""
-        return self.batches.responses
+        return self.stacked or self.batches.responses
 
     @cached_property
     def objective(self) -> Objective:
         """The log-likelihood, with any priors."""
-        plain = objective_of(self.table, self.table.reduced, self.batches.stacked, self.integration)
-        return replace(plain, priors=self.priors)
+        return replace(self.objective_of(self.table, self.table.reduced), priors=self.priors)
+
+    def objective_of(self, cells: CellMap, reduced: Reduced | None) -> Objective:
+        """The log-likelihood of the table's model, or of one with other cells free."""
+        if self.table.join:
+            cells, reduced = replace(self.table.join, layout=cells.layout).cells(cells), None
+        if is_joint(self.table):
+            return JointObjective(cells, (), self.integration, samples=samples_of(self.batches, self.table.whole))
+        return objective_of(cells, reduced, self.batches.stacked, self.integration)
 
     @property
     def method(self) -> str | None:
@@ -62,10 +72,14 @@ class Problem:
         return self.objective.passes(x, self.batches.of_persons(), starts)
 
     def scores(self, x: Array, starts: Starts | None = None) -> Iterator[tuple[Array, Array, Matrix]]:
-        """Batches of weighted scores: the persons' positions, and then what `Objective.scores` gives."""
-        for found in self.passes(x, starts):
-            assert found.batch.persons is not None
-            positions, scores = self.objective.scores(found)
-            if self.responses.persons.weights is not None:
-                scores = scale_persons(scores, found.batch.weights)
-            yield found.batch.persons, positions, scores
+        """What `Objective.person_scores` gives, weighted."""
+        weights = self.batches.responses.persons.weights
+        for rows, positions, scores in self.objective.person_scores(x, self.batches.of_persons(), starts):
+            yield rows, positions, scores if weights is None else scale_persons(scores, weights[rows])
+
+
+def is_joint(table: ParameterTable) -> bool:
+    """Whether the likelihood is to be that of `JointObjective`."""
+    return table.layout.has_levels or (
+        table.join is not None and takes_occasions(table.whole.layout, table.whole.family)
+    )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from contirt.arrays import Array
+from contirt.data.units import Occasion
 
 
 class Within(NamedTuple):
@@ -32,13 +33,12 @@ def block_names(groups: Sequence[Hashable], classes: int | None) -> tuple[Hashab
 
 
 def block_index(blocks: Sequence[Hashable]) -> pd.Index:
-    """With the name `block`, or the levels `group` and `class`."""
-    if isinstance(blocks[0], Within):
-        groups, numbers = zip(*blocks, strict=True)
-        codes, labels = pd.Index(groups, tupleize_cols=False).factorize()
-        return pd.MultiIndex(
-            [labels, range(1, max(numbers) + 1)], [codes, [n - 1 for n in numbers]], names=["group", "class"]
+    """With the name `block`, or the levels `group` and `class` or `time`."""
+    if isinstance(blocks[0], Within | Occasion):
+        codes, levels = zip(
+            *(pd.Index(part, tupleize_cols=False).factorize() for part in zip(*blocks, strict=True)), strict=True
         )
+        return pd.MultiIndex(levels, codes, names=["group", "class" if isinstance(blocks[0], Within) else "time"])
     return pd.Index(blocks, name="block", tupleize_cols=False)
 
 

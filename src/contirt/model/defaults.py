@@ -12,10 +12,13 @@ from contirt.data.columns import locate
 from contirt.data.responses import Responses
 from contirt.errors import ModelError, require_choice, shown
 from contirt.families import Family
+from contirt.model.levels import level_defaults, multilevel_rows
+from contirt.model.occasions import growth_rows
 from contirt.model.parser import Statement
 from contirt.model.rows import FIXED, Rows, Variables
 from contirt.model.spec import Spec
 from contirt.model.stated import Numbers, stated_rows
+from contirt.model.syntax import Between
 
 
 def numbers_of(responses: Responses, variables: Variables) -> Numbers:
@@ -24,7 +27,8 @@ def numbers_of(responses: Responses, variables: Variables) -> Numbers:
     for number, (column, _) in enumerate(responses.persons.roles.covariates.terms, variables.one + 1):
         numbers.setdefault(column, []).append(number)
     named = zip((*variables.factors, *variables.items), np.append(variables.latent, variables.observed), strict=True)
-    return numbers | {name: [int(number)] for name, number in named}
+    effects = zip((Between(variables.items[item]) for item in variables.effects), variables.of_effects, strict=True)
+    return numbers | {name: [int(number)] for name, number in (*named, *effects)}
 
 
 def block_template(
@@ -38,6 +42,7 @@ def block_template(
     rows = stated.with_defaults(
         *([] if spec.syntax else [Rows.of(factors[0], "=~", observed)]),
         *_single_indicators(statements, numbers, variables, family) if spec.preset.is_lavaan else (),
+        *_upper_rows(responses, spec, variables, numbers, block),
         Rows.of(observed, "~~", observed, family.fixed_variance),
         Rows.of(factors, "~~", factors, spec.factor_variance(block)),
         Rows.of(observed, "~1", variables.one, 0.0 if spec.preset.growth else np.nan),
@@ -61,6 +66,18 @@ def block_template(
         if "alpha" not in (freed := spec.free.get(item, ())):
             _fix_item(rows, spec, variables, family, item, {k: v for k, v in given.items() if k not in freed})
     return rows
+
+
+def _upper_rows(responses: Responses, spec: Spec, variables: Variables, numbers: Numbers, block: int) -> list[Rows]:
+    """Those of what a person's occasions, or a cluster's rows, have in common."""
+    timeline = responses.persons.roles.timeline
+    if spec.syntax and spec.syntax.levels:
+        return level_defaults(variables, numbers, spec.syntax.levels[0].observed)
+    if spec.growth and timeline and timeline.times:
+        terms = [term for column in spec.predictors for term in numbers[column]]
+        return growth_rows(variables, timeline.times[block % len(timeline.times)], terms)
+    terms = [term for column in spec.of_clusters for term in numbers[column]]
+    return multilevel_rows(variables, terms) if variables.hidden else []
 
 
 def _single_indicators(
@@ -103,7 +120,12 @@ def _covariate_rows(stated: Rows, spec: Spec, variables: Variables, numbers: Num
     factors = variables.latent[~np.isin(variables.latent, stated.rhs[stated.is_loading])]
     terms = {column: found for column, found in numbers.items() if found[0] > variables.one}
     for column, found in terms.items():
-        if column in spec.predictors and not np.isin(stated.rhs[np.isin(stated.lhs, variables.latent)], found).any():
+        is_taken = spec.growth or column in spec.of_clusters
+        if (
+            column in spec.predictors
+            and not is_taken
+            and not np.isin(stated.rhs[np.isin(stated.lhs, variables.latent)], found).any()
+        ):
             yield Rows.of(factors[:, None], "~", found)
     for item, columns in spec.direct.items():
         place = variables.observed[locate([item], variables.items, "direct=", "item")[0]]

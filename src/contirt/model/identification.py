@@ -33,6 +33,7 @@ def undetermined(table: ParameterTable) -> Array:
     nothing. It finds none in a model that has extra parameters, whose responses say more than moments do, or
     that is too large.
     """
+    table = table.whole
     layout, rng = table.layout, np.random.default_rng(0)
     x = rng.uniform(0.4, 1.0, table.size)
     given = rng.normal(size=layout.covariates), np.eye(layout.covariates)
@@ -40,7 +41,7 @@ def undetermined(table: ParameterTable) -> Array:
     for block, free in enumerate(table.free.cells):
         positions = np.unique(free[free >= 0])
         seen = np.flatnonzero(np.append(np.full(layout.covariates, True), table.answered[block]))
-        if layout.extras or len(positions) * len(seen) ** 2 > _MOST_ENTRIES:
+        if layout.extras or layout.upper or len(positions) * len(seen) ** 2 > _MOST_ENTRIES:
             return np.empty(0, dtype=int)
         jacobian = moment_slopes(table, x, block, seen, *given)[1]
         products[np.ix_(positions, positions)] += jacobian @ jacobian.T

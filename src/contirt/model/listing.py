@@ -34,6 +34,7 @@ def block_rows(table: ParameterTable, block: int, *, zeros: bool = False) -> lis
     of_item = item >= 0
     is_listed = rows.acts | (rows.op == "~1") | (rows.is_loading & ~of_item) | is_variance | (rows.label != "") | zeros
     kept = seen[rows.lhs] & seen[rows.rhs] & is_listed & ~np.isin(rows.target, named.carried)
+    kept &= ~(rows.is_loading & np.isin(rows.lhs, named.of_effects))
     kept[of_item & is_variance] &= table.family.has_variance[item[of_item & is_variance]]
     kept &= ~(is_extra | (rows.lhs == named.membership)) | (rows.free != FIXED)
     sections = [
@@ -79,7 +80,7 @@ def _crm_name(row: Row) -> str | None:
 
 def describe(table: ParameterTable, positions: Array) -> list[str]:
     """These free parameters in words, for a message."""
-    names: dict[int, str] = {}
+    names, table = dict[int, str](), table.whole
     for block in np.flatnonzero(np.isin(table.free.cells, positions).any(1)).tolist():
         for row in block_rows(table, block):
             text = f"{row.lhs.name} {row.op} {row.rhs.name if row.rhs else ''}".strip()

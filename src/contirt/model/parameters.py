@@ -33,6 +33,13 @@ class Layout:
     class_terms: int = 0  # the intercept and slopes of a class's logit; none outside mixtures
     moderators: int = 0
     classes: int = 1  # the blocks of each group
+    occasions: int = 0  # if the blocks are those, how many each group has
+    upper: tuple[int, ...] = ()  # the factors that a person's occasions share, or else a cluster's rows
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether rows are nested in clusters."""
+        return bool(self.upper) and not self.occasions
 
     def blocks_of(self, group: int) -> list[int]:
         """The positions of a group's blocks."""
@@ -54,6 +61,8 @@ class Layout:
             "paths": (self.factors, predictors),
             "disturbance": (self.factors, self.factors),
             "residual": (len(self.correlated), len(self.correlated)),
+            "lags": (self.occasions, self.factors, self.factors),
+            "repeats": (self.occasions, self.items),
             "trends": (self.moderators, self.unmoderated.size if self.moderators else 0),
             "logits": (self.class_terms,),
         }
@@ -98,24 +107,19 @@ class Parameters:
         """The matrix with this name in `Layout.shapes`."""
         return self.cells[..., self.layout.slices[name]].reshape(self.cells.shape[:-1] + self.layout.shapes[name])
 
-    def take_over(self, other: Parameters) -> None:
-        """Fill in the cells of a layout that has fewer predictors, extras or moderators."""
-        if count := other.layout.moderators:
-            self.trends[:count].take_over(other.trends)
-        for name, shape in other.layout.shapes.items():
-            if name != "trends":
-                self.view(name)[(..., *map(slice, shape))] = other.view(name)
-
     def copy(self) -> Parameters:
         """With cells of its own."""
         return Parameters(self.layout, self.cells.copy())
 
     def laid_out(self, layout: Layout, fill: float = 0.0) -> Parameters:
-        """A copy in a layout whose matrices have more rows or fewer, as direct effects give `coefs`."""
+        """A copy in a layout with more or fewer predictors, extras, occasions or moderators."""
         result = layout.filled(fill, *self.cells.shape[:-1])
         for name in layout.shapes:
             own, other = (each.cells[..., each.layout.slices[name]] for each in (self, result))
             other[..., : own.shape[-1]] = own[..., : other.shape[-1]]
+        if terms := min(layout.moderators, self.layout.moderators):
+            result.trends.cells[:] = fill
+            result.trends.cells[..., :terms, :] = self.trends[:terms].laid_out(layout.unmoderated, fill).cells
         return result
 
     @property
@@ -153,6 +157,16 @@ class Parameters:
     def residual(self) -> Array:
         """Covariances among `layout.correlated`, with a zero diagonal."""
         return self.view("residual")
+
+    @property
+    def lags(self) -> Array:
+        """(occasions, factors, factors): the covariances of the disturbances with those of each earlier occasion."""
+        return self.view("lags")
+
+    @property
+    def repeats(self) -> Array:
+        """(occasions, items): the same for each item's residual."""
+        return self.view("repeats")
 
     @property
     def trends(self) -> Parameters:
@@ -225,7 +239,7 @@ class Parameters:
         Any moderators are at zero.
         """
         layout, factors = self.layout, self.layout.factors
-        plain = replace(layout.unmoderated, covariates=0, direct=False)
+        plain = replace(layout.unmoderated, covariates=0, direct=False, occasions=0, upper=())
         result = Parameters(plain, np.zeros((*self.cells.shape[:-1], plain.size), self.cells.dtype))
         effects, slopes = self.total_effects(), self.paths[..., factors + 1 :]
         result.means[:] = (effects @ (self.means[..., None] + slopes @ mean[..., None]))[..., 0]
@@ -256,6 +270,9 @@ class Parameters:
             part.paths[:] *= by[..., :, None]
             part.paths[..., :factors] /= by[..., None, :]
             part.disturbance[:] *= outer(by if part is result else np.sign(by.real))
+        if count := self.layout.occasions:
+            of_group = scale.reshape(*scale.shape[:-2], -1, count, factors).repeat(count, -3)
+            result.lags[:] *= scale[..., None, :, None] * of_group[..., None, :]
         return result
 
     def shifted(self, shift: Array) -> Parameters:

@@ -27,6 +27,7 @@ _UNSUPPORTED = {
     "|": "thresholds follow from bounds= and the scale's step, so they cannot be stated. Remove the line.",
     "|~": "instruments cannot be declared. Write their regressions instead.",
 }
+_LEVELS = {"1": 1, "within": 1, "2": 2, "between": 2}
 _CALLS = ("start", "label", "equal", "lower", "upper")
 
 
@@ -44,6 +45,7 @@ class Statement:
     line: str
     modifiers: dict[str, tuple[Any, ...]] = field(default_factory=dict)
     group: str | None = None  # the `group:` block that it stands in
+    level: int = 0  # the same for `level:`, 1 or 2
 
     def refuse(self, problem: str) -> ModelError:
         """An error about this statement."""
@@ -94,6 +96,8 @@ def parse(text: str) -> Parsed:
     statements = tuple(reader.statements.values())
     if reader.group is not None and (early := next((each for each in statements if each.group is None), None)):
         raise early.refuse("it stands before the first 'group:' line. Repeat it in each block.")
+    if reader.level and (early := next((each for each in statements if not each.level), None)):
+        raise early.refuse("it stands before the first 'level:' line. Move it to its level.")
     return Parsed(statements, tuple(reader.factors), reader.products, reader.definitions, tuple(reader.constraints))
 
 
@@ -105,6 +109,7 @@ class _Reader:
         self.definitions: dict[str, Expression] = {}
         self.constraints: list[Constraint] = []
         self.group: str | None = None
+        self.level = 0
         self.count = 0  # of terms, repeats included
         self.by_parts: dict[tuple[str, ...], str] = {}
 
@@ -136,8 +141,17 @@ class _Reader:
     def _header(self, line: Line, operators: list[int]) -> list[Token]:
         """Start a block. Returns any formula that follows on the same line."""
         kind, _, name, *rest = line.tokens
-        if kind.text != "group":
-            raise refusal(line.text, f"'{kind.text}:' blocks are not supported. Only 'group:' blocks are.")
+        if kind.text not in ("group", "level"):
+            raise refusal(line.text, f"'{kind.text}:' blocks are not supported. Only 'group:' and 'level:' blocks are.")
+        if self.level if kind.text == "group" else self.group is not None:
+            raise refusal(
+                line.text, "a text has 'group:' or 'level:' blocks. With levels, write c() for what groups differ in."
+            )
+        if kind.text == "level":
+            if name.text not in _LEVELS or (rest and not operators):
+                raise refusal(line.text, "there are two levels. Write 'level: 1' or 'level: 2' on a line of its own.")
+            self.level = _LEVELS[name.text]
+            return rest
         if operators and (not rest or rest[0].kind != "name"):
             raise refusal(line.text, "'group:' needs a number or a label. Write 'group: 1' on a line of its own.")
         self.group = line.text.partition(":")[2].strip() if rest and not operators else name.text
@@ -166,7 +180,7 @@ class _Reader:
             else:
                 raise refusal(line, f"the number {last[0].text} stands where a name should. {FORMS}")
             for lhs in sides:
-                self._add(Statement(lhs, own_op, rhs, line, {}, self.group), found)
+                self._add(Statement(lhs, own_op, rhs, line, {}, self.group, self.level), found)
 
     def _variable(self, tokens: list[Token], line: str) -> str:
         parts = split(tokens, ":")
@@ -183,7 +197,7 @@ class _Reader:
     def _add(self, new: Statement, modifiers: list[tuple[str, tuple[Any, ...]]]) -> None:
         """A term may come again with further modifiers, as in 'NA*x + label*x'."""
         ends = (new.rhs, new.lhs) if new.op == "=~" else (new.lhs, new.rhs)
-        key = new.group, frozenset(ends) if new.op == "~~" else ends
+        key = new.group, new.level, frozenset(ends) if new.op == "~~" else ends
         known, name = self.statements.get(key, new), shown(new.lhs if new.rhs is None else new.rhs)
         merged = dict(known.modifiers)
         is_twice = (known.lhs, known.op) != (new.lhs, new.op) and (modifiers or known.modifiers or new.op != "~~")

@@ -40,7 +40,12 @@ class Conditional:
         """Without paths among factors."""
         stated, count, loadings = self.stated, len(self.kept), self.stated.loadings
         layout = replace(
-            stated.layout, factors=count, direct=bool(stated.layout.covariates), correlated=tuple(self.among)
+            stated.layout,
+            factors=count,
+            direct=bool(stated.layout.covariates),
+            correlated=tuple(self.among),
+            occasions=0,
+            upper=(),
         )
         result = Parameters(layout, np.zeros((*stated.cells.shape[:-1], layout.size), stated.cells.dtype))
         own = stated.coefs[..., stated.layout.factors :, :]

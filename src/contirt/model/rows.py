@@ -24,7 +24,8 @@ class Variable(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Variables:
-    """Rows name these by number: items, factors, carriers, the constant, covariates, the class, its covariates, extras.
+    """Rows name these by number: items, factors, carriers, hidden factors, cluster effects, the constant, covariates,
+    the class, its covariates, extras.
 
     An item that predicts, or covaries with a factor, has a carrier: a further factor that it equals exactly, and that
     takes its place in every row that the user sees.
@@ -37,17 +38,29 @@ class Variables:
     extras: tuple[str, ...] = ()
     carried: tuple[int, ...] = ()  # the item of each carrier
     moderators: tuple[str, ...] = ()  # the names of their terms, which no row has
+    hidden: tuple[Variable, ...] = ()  # factors above the named ones: those of growth, or their means in a cluster
+    effects: tuple[int, ...] = ()  # the items that have a cluster effect, which is a factor too
 
     @property
     def one(self) -> int:
         """The number of the constant."""
-        return len(self.items) + len(self.factors) + len(self.carried)
+        return len(self.items) + len(self.factors) + len(self.carried) + len(self.hidden) + len(self.effects)
+
+    @property
+    def of_hidden(self) -> Array:
+        """The numbers of the hidden factors."""
+        return self.one - len(self.effects) + np.arange(-len(self.hidden), 0)
+
+    @property
+    def of_effects(self) -> Array:
+        """Those of the cluster effects."""
+        return self.one + np.arange(-len(self.effects), 0)
 
     @cached_property
     def observed(self) -> Array:
         """The number that stands for each item: its own, or its carrier's."""
         numbers = np.arange(len(self.items))
-        numbers[list(self.carried)] = np.arange(self.one - len(self.carried), self.one)
+        numbers[list(self.carried)] = len(self.items) + len(self.factors) + np.arange(len(self.carried))
         return numbers
 
     @cached_property
@@ -83,6 +96,8 @@ class Variables:
             *self.of_kind("item"),
             *self.of_kind("factor"),
             *(Variable("item", self.items[item]) for item in self.carried),
+            *self.hidden,
+            *(Variable("item", self.items[item]) for item in self.effects),
             Variable("constant", ""),
             *self.of_kind("covariate"),
             Variable("class", "class"),

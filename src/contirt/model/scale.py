@@ -74,10 +74,11 @@ def absorbed(table: ParameterTable, parameters: Parameters) -> Parameters:
 
 def standardised(table: ParameterTable, parameters: Parameters, mean: Array, cov: Array) -> Parameters:
     """On the reported scale, where θ's total mean and variance are the fixed ones, given the covariates' moments."""
-    if table.as_lavaan:
+    if table.as_lavaan or table.layout.has_levels:
         return parameters
     total = parameters.marginal(mean, cov)
-    scale = _standard_scale(table, diagonal(total.disturbance))
+    variances = diagonal(total.disturbance)
+    scale = _at_roots(table.unit, variances**-0.5, 1.0) if table.layout.upper else _standard_scale(table, variances)
     return parameters.scaled(scale).shifted(_at_roots(table.origin, _standard_shift(table, scale * total.means), 0.0))
 
 

@@ -19,7 +19,9 @@ ANCHORED = -1  # fixed item parameters set the scale, not a factor's own varianc
 def shared_rows(rows: Rows, spec: Spec, variables: Variables, numbers: Numbers) -> Array:
     """Which rows are one parameter with the reference block's. A label in a later block says otherwise."""
     equal, syntax = {*spec.equal, *(["alpha"] if spec.preset.slope else [])}, spec.syntax
-    item, is_factor = variables.item_of[rows.target], np.isin(rows.target, variables.latent)
+    stands_for, is_factor = variables.item_of.copy(), np.isin(rows.target, [*variables.latent, *variables.of_hidden])
+    stands_for[variables.of_effects] = variables.effects
+    item = stands_for[rows.target]
     # lavaan shares the intercepts and residuals of all that the model explains, and the CRM those of indicators.
     is_explained = np.full(len(variables.items) + 1, True)
     if syntax:
@@ -30,7 +32,7 @@ def shared_rows(rows: Rows, spec: Spec, variables: Variables, numbers: Numbers) 
     of_item, is_mean, is_variance = (item >= 0) & is_explained[item], rows.op == "~1", rows.lhs == rows.rhs
     is_covariance = rows.is_covariance & ~is_variance
     kinds = {
-        "alpha": rows.is_loading,
+        "alpha": rows.is_loading & ~np.isin(rows.lhs, variables.of_hidden),
         "b": of_item & (is_mean | (rows.source >= variables.first_extra)),
         "a": of_item & is_variance,
         "residual_covariances": of_item & is_covariance,
@@ -127,6 +129,22 @@ def follow_reference(rows: Rows, variables: Variables, cells: Array, shared: Arr
     is_scale = np.isin(rows.lhs, variables.latent) & ((rows.rhs == rows.lhs) | (rows.rhs == variables.one))
     first = dict(zip(cells[is_scale & (rows.block == 0)], rows.free[is_scale & (rows.block == 0)], strict=True))
     rows.free[is_scale & shared] = [first[cell] for cell in cells[is_scale & shared]]
+
+
+def scale_hidden(rows: Rows, variables: Variables, unit: Array, origin: Array, occasions: int) -> None:
+    """Give each hidden factor the scale of the one that it is part of.
+
+    In a growth model a disturbance may vanish, so the first group's level holds the scale while it is fitted.
+    """
+    hidden = variables.of_hidden.reshape(len(variables.factors), -1)
+    for factor, numbers in enumerate(hidden - len(variables.items)):
+        unit[:, numbers], origin[:, numbers] = unit[:, [factor]], ANCHORED
+        if occasions:
+            origin[:, numbers[0]], level = origin[:, factor], hidden[factor, 0]
+            for roots, other, value in ((unit, level, 1.0), (origin, variables.one, 0.0)):
+                if roots[0, factor] != ANCHORED:
+                    chosen = rows.free == rows.free[(rows.lhs == level) & (rows.rhs == other)][0]
+                    rows.free[chosen], rows.value[chosen] = FIXED, value
 
 
 def _roots(count: int, scales: Array, keys: Array) -> Array:

@@ -46,6 +46,8 @@ CRM = Preset("Continuous Response Model")
 RASCH = Preset("Rasch model", ("b",), slope=1.0, se="standard")
 SEM = Preset("Structural equation model", scale="marker")
 GROWTH = Preset("Growth model", scale="marker", growth=True)
+LONGITUDINAL = Preset("Longitudinal Continuous Response Model")
+MULTILEVEL = Preset("Multilevel Continuous Response Model")
 EXPLORATORY = Preset("Exploratory factor model", scale="std_lv")
 # What groups can share, by lavaan's names and by ours.
 GROUP_EQUAL = {
@@ -83,6 +85,9 @@ class Spec:
     resample: int | None = None  # the seed of a bootstrap replicate, which keeps the spreads of pooling as they are
     rotation: Rotation | None = None  # what picks one of an exploratory model's equivalent solutions
     trends: Array | None = None  # (2, blocks, terms, factors): those of θ's mean and log variance that are not free
+    growth: int = 0  # over occasions, the degree of θ's polynomial in time; 0 for free means and covariances
+    lagged_residuals: bool = True  # whether an item's residuals covary over occasions
+    of_clusters: tuple[Hashable, ...] = ()  # with two levels, the covariates of the second
 
     def factor_variance(self, block: int) -> float:
         """The value that a factor's variance has by default, or NaN if it is free."""

@@ -6,6 +6,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 from contirt.data.columns import lookalike
 from contirt.errors import ModelError, listed, shown
@@ -13,6 +14,16 @@ from contirt.model.parser import Parsed, Statement, parse
 from contirt.model.tokens import refusal
 
 _SCORE_COLUMNS = ("n_items", "block")  # what theta() has beside each factor and its _se
+
+
+@dataclass(frozen=True)
+class Between:
+    """What an item's name stands for at the second level: its cluster effect."""
+
+    item: Hashable
+
+    def __repr__(self) -> str:
+        return repr(self.item)
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,7 @@ class Syntax(Parsed):
     exogenous: tuple[Hashable, ...]  # the observed ones that predict, and of which nothing else is said
     covariates: tuple[Hashable, ...]  # those of them that are taken as given
     also_carried: tuple[Hashable, ...] = ()
+    levels: tuple[Syntax, ...] = ()  # each as a text of its own, if it has two
 
     @cached_property
     def items(self) -> tuple[Hashable, ...]:
@@ -69,6 +81,8 @@ class Syntax(Parsed):
 
         They are factors that nothing predicts; outcomes that neither predict nor measure; and exogenous items.
         """
+        if self.levels:
+            return [pair for level in self.levels for pair in level.covarying(level.statements)]
         measuring = {each.rhs for each in statements if each.op == "=~"}
         predicted, predicting = (
             {getattr(each, side) for each in statements if each.op == "~"} for side in ("lhs", "rhs")
@@ -83,6 +97,8 @@ class Syntax(Parsed):
     @cached_property
     def carried(self) -> frozenset[Hashable]:
         """The items that take part in the structure as a factor does: they predict, or covary with one that does."""
+        if self.levels:
+            return self.levels[0].carried
         found = {*self.factors, *(each.rhs for each in self.statements if each.op == "~")} - {*self.covariates}
         found = found | {*self.also_carried} or set(self.items[:1])
         pairs = []
@@ -111,14 +127,26 @@ def parse_model(text: str, columns: Iterable[Hashable]) -> Syntax:
     parsed, known = parse(text), dict[str, Hashable]({str(column): column for column in columns})
     if not parsed.statements:
         raise ModelError("The model defines no factor or regression. Add a line such as 'f =~ item1 + item2 + item3'.")
-    names, factors = known | {name: name for name in parsed.products}, set(parsed.factors)
-    statements = tuple(_resolve(statement, names, parsed) for statement in parsed.statements)
+    names = known | {name: name for name in parsed.products}
+    parsed = replace(parsed, statements=tuple(_resolve(statement, names, parsed) for statement in parsed.statements))
+    syntax = (_of_two_levels if parsed.statements[0].level else _with_parts)(parsed, text, names)
+    statements, factors = syntax.statements, syntax.factors
+    _check_sections(syntax)
+    taken = {*_SCORE_COLUMNS, *(f"{factor}_se" for factor in factors)}
+    for statement in statements:
+        if statement.op == "=~" and statement.lhs in taken:
+            raise statement.refuse(f"theta() has another column named {shown(statement.lhs)}. Rename the factor.")
+    return syntax
+
+
+def _with_parts(parsed: Parsed, text: str, names: Mapping[str, Hashable]) -> Syntax:
+    statements, factors = parsed.statements, set(parsed.factors)
     used = {name for each in statements for name in (each.lhs, each.rhs)} - factors - {None}
     described = {each.lhs for each in statements} | {each.rhs for each in statements if each.op != "~"}
     # As in lavaan, the product of a variable that the model describes is described too.
-    described |= {name for name, parts in parsed.products.items() if described & {known[part] for part in parts}}
+    described |= {name for name, parts in parsed.products.items() if described & {names[part] for part in parts}}
     exogenous = tuple(dict.fromkeys(each.rhs for each in statements if each.rhs in used and each.rhs not in described))
-    syntax = Syntax(
+    return Syntax(
         *(statements, parsed.factors, parsed.products, parsed.definitions, parsed.constraints),
         text=text,
         observed=tuple(name for name in names.values() if name in used),
@@ -126,12 +154,50 @@ def parse_model(text: str, columns: Iterable[Hashable]) -> Syntax:
         exogenous=exogenous,
         covariates=exogenous,
     )
-    _check_sections(syntax)
-    taken = {*_SCORE_COLUMNS, *(f"{factor}_se" for factor in factors)}
-    for statement in statements:
-        if statement.op == "=~" and statement.lhs in taken:
-            raise statement.refuse(f"theta() has another column named {shown(statement.lhs)}. Rename the factor.")
-    return syntax
+
+
+def _of_two_levels(parsed: Parsed, text: str, names: Mapping[str, Hashable]) -> Syntax:
+    """A predictor of one level alone is a covariate. Any other variable is split into a part at each level that has it."""
+    parts = []
+    for level in (1, 2):
+        if not (own := tuple(each for each in parsed.statements if each.level == level)):
+            raise refusal(
+                f"level: {3 - level}", f"the text says nothing of level {level}. Give it a block, such as 'y ~~ y'."
+            )
+        used = {name for each in own for name in (each.lhs, each.rhs)}
+        parts.append(
+            _with_parts(
+                replace(parsed, statements=own, factors=tuple(f for f in parsed.factors if f in used)), text, names
+            )
+        )
+    within, between = parts
+    both = {*within.observed} & {*between.observed}
+    covariates = tuple(name for name in (*within.exogenous, *between.exogenous) if name not in both)
+    renamed: dict[Hashable, Hashable] = {name: Between(name) for name in between.observed if name not in covariates}
+    renamed |= {factor: f"{factor}_between" for factor in between.factors if factor in within.factors}
+
+    def second(some: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(renamed.get(name, name) for name in some)
+
+    statements = tuple(
+        replace(each, lhs=renamed.get(each.lhs, each.lhs), rhs=renamed.get(each.rhs, each.rhs))
+        for each in between.statements
+    )
+    own = {name: second(getattr(between, name)) for name in ("factors", "observed", "exogenous")}
+    levels = (
+        replace(within, covariates=covariates),
+        replace(between, statements=statements, covariates=covariates, **own),
+    )
+    return replace(
+        within,
+        statements=within.statements + statements,
+        factors=within.factors + levels[1].factors,
+        observed=tuple(name for name in names.values() if name in {*within.observed, *between.observed}),
+        indicators=within.indicators | between.indicators,
+        exogenous=covariates,
+        covariates=covariates,
+        levels=levels,
+    )
 
 
 def refuse_variables_as_labels(syntax: Syntax, variables: Collection[Hashable]) -> None:

@@ -10,19 +10,23 @@ import numpy as np
 
 from contirt.arrays import Array, diagonal
 from contirt.data.responses import Responses
+from contirt.data.wide import asked, side_by_side
 from contirt.errors import ModelError, listed, shown
 from contirt.families import Family, family_of
 from contirt.model.blocks import block_names
 from contirt.model.cells import CellMap, cells_of
 from contirt.model.defaults import block_template, numbers_of
 from contirt.model.formulas import Constraints, Formulas
+from contirt.model.levels import cluster_factors
 from contirt.model.moderation import free_trends, seen_terms, varying_rows
+from contirt.model.occasions import Join, free_lags, growth_factors
 from contirt.model.parameters import Layout, Parameters
 from contirt.model.reduced import Reduced, needs_reduction
 from contirt.model.rows import FIXED, Rows, Variables
-from contirt.model.sharing import borrowing, follow_reference, identify, lend, shared_rows
+from contirt.model.sharing import borrowing, follow_reference, identify, lend, scale_hidden, shared_rows
 from contirt.model.spec import Spec
 from contirt.model.stated import require_items
+from contirt.model.syntax import Between
 from contirt.model.ties import read_names, tie
 
 MOST_PARAMETERS = 12_500
@@ -47,7 +51,19 @@ class ParameterTable(CellMap):
     as_lavaan: bool  # whether θ keeps the scale of its rows, and points the way of its first clear indicator
     formulas: Formulas
     constraints: Constraints | None  # beyond ties and fixed values
-    reduced: Reduced | None  # the form that the likelihood takes, if it is not this one
+    reduced: Reduced | None  # the form that one row's likelihood takes, if it is not this one
+    join: Join | None = None  # if the blocks are occasions
+    joined: ParameterTable | None = None  # what it makes of them, with the same free parameters
+
+    @property
+    def whole(self) -> ParameterTable:
+        """The table that has every covariance in one block."""
+        return self.joined or self
+
+    @property
+    def has_units(self) -> bool:
+        """Whether several rows of the data belong to one person or cluster."""
+        return bool(self.join or self.layout.upper)
 
     @property
     def evaluated(self) -> CellMap:
@@ -73,7 +89,7 @@ class ParameterTable(CellMap):
     def measures(self) -> Array:
         """(blocks, items, factors): which items are indicators of which factors."""
         rows, named = self.rows, self.variables
-        chosen = rows.is_loading & rows.acts & (named.item_of[rows.rhs] >= 0)
+        chosen = rows.is_loading & rows.acts & (named.item_of[rows.rhs] >= 0) & np.isin(rows.lhs, named.latent)
         flags = np.full((len(self.blocks), len(self.items), len(self.factors)), False)
         flags[rows.block[chosen], named.item_of[rows.rhs[chosen]], rows.lhs[chosen] - len(self.items)] = True
         return flags
@@ -90,8 +106,8 @@ class ParameterTable(CellMap):
 
     @property
     def structural(self) -> tuple[Hashable, ...]:
-        """The names of the layout's factors: the model's own, and then the items that have carriers."""
-        return *self.factors, *(self.items[item] for item in self.variables.carried)
+        """The names of the layout's factors, of which a carrier and a cluster effect have their item's."""
+        return tuple(each.name for each in self.variables.numbered[len(self.items) : self.variables.one])
 
     @property
     def covariates(self) -> tuple[str, ...]:
@@ -139,17 +155,18 @@ class ParameterTable(CellMap):
 
 def build_table(responses: Responses, spec: Spec) -> ParameterTable:
     """Write each group's or class's rows, share what is equal, and identify each block."""
-    family, syntax = family_of(responses.coding), spec.syntax
+    family, syntax, roles = family_of(responses.coding), spec.syntax, responses.persons.roles
     variables = _variables(responses, spec, family)
-    blocks, classes = block_names(responses.persons.roles.groups, spec.classes), spec.classes or 1
+    blocks, classes = block_names(roles.groups, spec.classes), spec.classes or 1
     group_of, class_of = np.divmod(np.arange(len(blocks)), classes)
     if syntax and spec.classes == 1 and syntax.varies:  # the start of a mixture has only the first class's labels
         syntax = replace(syntax, definitions={}, constraints=())
     compared = block_names((), spec.classes) if spec.classes else blocks  # what a text's c() runs over
     sections = syntax.of_blocks(compared, exactly=spec.classes != 1) if syntax else [()] * len(compared)
-    distinct = len(compared) if syntax and syntax.varies else 1 + spec.preset.is_lavaan
+    distinct = len(compared) if spec.growth or (syntax and syntax.varies) else 1 + spec.preset.is_lavaan
     templates = [block_template(responses, spec, variables, family, *each) for each in enumerate(sections[:distinct])]
     layout = replace(layout_of(Rows.of_blocks(templates), variables, family), classes=classes)
+    layout = replace(layout, occasions=roles.occasions * bool(roles.timeline), upper=_upper(variables, spec))
     if len(blocks) * layout.size > 100 * MOST_PARAMETERS:
         raise _too_large(f"{len(blocks):,} blocks of {layout.items:,} items")
     copies = len(blocks) // len(compared)
@@ -165,6 +182,9 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
     if copies > 1:  # a class's items are the same in every group
         of_items = rows.is_loading | (variables.item_of[rows.target] >= 0)
         own = np.where(of_items, cells[0] + layout.size * (class_of[rows.block] + 1), own)
+    if spec.growth:  # a person has the same growth factors on every occasion
+        first = rows.block - rows.block % layout.occasions
+        own = np.where(np.isin(rows.target, variables.of_hidden), cells[0] + layout.size * (first + 1), own)
     formulas, pairs = read_names(syntax, sections, rows, cells[0], variables, numbers) if syntax else (Formulas(), [])
     keys, borrows = np.where(shared, cells[0], own), borrowing(responses, spec, len(blocks))
     if borrows.any():
@@ -187,9 +207,13 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
 
     if len(blocks) > 1 and not spec.preset.is_lavaan:
         follow_reference(rows, variables, cells[0], shared)
+    if variables.hidden:
+        scale_hidden(rows, variables, unit, origin, layout.occasions)
     positions = np.unique(np.append(rows.free, FIXED), return_inverse=True)[1]
     rows.free[:], free = positions[:-1] - 1, layout.filled(FIXED, len(blocks))
     free.cells[rows.block, cells], values.cells[rows.block, cells] = rows.free, rows.value
+    if layout.occasions:
+        free_lags(free, responses, spec)
     if layout.moderators:
         held = shared | (rows.label != "") | np.isin(np.arange(len(rows)), pairs)
         free_trends(free, rows, cells, varying_rows(rows, variables, held, informed), seen_terms(responses)[group_of])
@@ -197,13 +221,91 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
             values.trends.means[:], diagonal(values.trends.disturbance)[:] = spec.trends
     if (size := free.cells.max() + 1) > MOST_PARAMETERS:
         raise _too_large(f"{size:,} free parameters")
-    reduced = _reduced(CellMap(free, values), rows, variables, family) if syntax else None
+    stated, is_joint = CellMap(free, values), bool(layout.upper or layout.occasions)
+    if is_joint:
+        stated, cells, reduced = _for_units(stated, rows, variables, family, formulas)
+        free, values = stated.free, stated.values
+    else:
+        reduced = _reduced(stated, rows, variables, family) if syntax else None
     family = family_of(responses.coding, (reduced or free).layout.correlated)
     constraints = spec.rotation if spec.rotation and layout.factors > 1 else formulas if formulas.constraints else None
-    return ParameterTable(
+    table = ParameterTable(
         *(free, values, rows, cells[0], variables, blocks, family, answered, available, borrows, unit, origin),
         *(spec.preset.is_lavaan and not spec.rotation, formulas, constraints, reduced),
     )
+    return _with_join(table, responses) if layout.occasions else table
+
+
+def _upper(variables: Variables, spec: Spec) -> tuple[int, ...]:
+    named = spec.syntax.levels[1].factors if spec.syntax and spec.syntax.levels else ()
+    numbers = np.concatenate(
+        [variables.latent[[f in named for f in variables.factors]], variables.of_hidden, variables.of_effects]
+    )
+    return tuple((numbers - len(variables.items)).astype(int).tolist())
+
+
+def _for_units(
+    stated: CellMap, rows: Rows, variables: Variables, family: Family, formulas: Formulas
+) -> tuple[CellMap, Array, Reduced | None]:
+    """The map, its rows' cells, and the form in which a row is scored alone. Related binary items become ogives."""
+    layout = stated.layout
+    if layout.has_levels and (family.extras or layout.moderators):
+        raise ModelError(
+            f"With two levels there {'are no moderators' if layout.moderators else 'is no boundary=inflated'}. "
+            "Use the default boundary=, group= and covariates=, or fit ct.crm with cluster=."
+        )
+    if layout.occasions and (formulas.constraints or needs_reduction(stated)):
+        raise ModelError(
+            "Over time, model= cannot have constraints beyond labels, items that predict, or variances fixed to zero. "
+            "Lay the occasions side by side, and use ct.sem."
+        )
+    related = layout.has_levels | stated.acts.repeats.any((0, 1))
+    layout = replace(
+        layout, correlated=tuple(sorted({*layout.correlated, *np.flatnonzero(related & ~family.has_variance).tolist()}))
+    )
+    cells, old = cells_of(rows, variables, layout), stated
+    stated = CellMap(old.free.laid_out(layout, FIXED), old.values.laid_out(layout))
+    if layout != old.layout:
+        stated.free.residual[:], stated.values.residual[:] = FIXED, 0.0
+        stated.free.cells[rows.block, cells], stated.values.cells[rows.block, cells] = rows.free, rows.value
+    if not layout.upper:
+        return stated, cells, None
+    return stated, cells, Reduced.of(stated, len(variables.factors), family.has_variance)
+
+
+def _with_join(table: ParameterTable, responses: Responses) -> ParameterTable:
+    """With the table of the occasions side by side."""
+    join, wide, timeline = (
+        Join.of(table.acts, asked(responses)),
+        side_by_side(responses),
+        responses.persons.roles.timeline,
+    )
+    assert timeline is not None
+    cells, variables = join.cells(table), join.variables(table.variables, wide.coding.items, timeline.labels)
+    rows, answered = join.rows(table.rows, cells, table.variables, variables), wide.item_counts > 0
+    places = {}
+    for name, (block, cell) in table.formulas.places.items():
+        arm, time = divmod(block, table.layout.occasions)
+        twins = np.flatnonzero(cells.free.cells[arm] == table.free.cells[block, cell])
+        own = np.flatnonzero(join.source == time * table.layout.size + cell)
+        places[name] = arm, int([*own, *twins][0])
+    scales = np.zeros((len(answered), join.wide.factors), dtype=int)
+    whole = ParameterTable(
+        *(cells.free, cells.values, rows, cells_of(rows, variables, join.wide)[0], variables),
+        *(block_names(wide.persons.roles.groups, None), family_of(wide.coding, join.wide.correlated)),
+        *(
+            answered,
+            answered,
+            answered & False,
+            scales,
+            scales,
+            True,
+            replace(table.formulas, places=places),
+            None,
+            None,
+        ),
+    )
+    return replace(table, join=join, joined=whole)
 
 
 def _variables(responses: Responses, spec: Spec, family: Family) -> Variables:
@@ -220,6 +322,13 @@ def _variables(responses: Responses, spec: Spec, family: Family) -> Variables:
     )
     if syntax:
         require_items(syntax, variables)
+    if syntax and syntax.levels:
+        named = syntax.levels[1].observed
+        return replace(variables, effects=tuple(place for place, item in enumerate(items) if Between(item) in named))
+    if spec.growth:
+        return replace(variables, hidden=growth_factors(variables.factors, spec.growth))
+    if roles.unit and not roles.timeline:
+        return replace(variables, hidden=cluster_factors(variables.factors), effects=tuple(range(len(items))))
     return variables
 
 

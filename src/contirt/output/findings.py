@@ -40,7 +40,7 @@ def flagged(table: pd.DataFrame) -> pd.DataFrame:
 def findings(solution: Solution, measures: FitMeasures, checks: Checks) -> Iterator[tuple[str, str]]:
     """Each topic, with what was found."""
     kind = "variables" if solution.is_structural else "items"
-    size = f"{solution.responses.nobs:,} persons and {len(solution.table.items):,} {kind}"
+    size = f"{solution.nobs:,} {'rows' if solution.table.layout.has_levels else 'persons'} and {len(solution.table.items):,} {kind}"
     ending = "converged" if solution.converged else "did NOT converge, so nothing below can be relied on"
     yield "Data", f"The model was fitted to {size}. The estimation {ending}."
     yield "Overall fit", _overall(measures)
@@ -188,8 +188,17 @@ def _model_methods(solution: Solution) -> Iterator[str]:
         yield "Item parameters were pooled: a normal prior, estimated from the bank, was added to the likelihood."
     if spec.syntax:
         yield "Its structure is listed below."
-    if roles.group is not None:
-        yield f"Groups were given by {shown(roles.group)}, with {shown(roles.groups[0])} as the reference."
+    if roles.timeline:
+        lags = (
+            "and so did an item's residuals where persons repeated it"
+            if spec.lagged_residuals
+            else "and residuals did not"
+        )
+        yield f"Occasions were given by {shown(roles.timeline.column)}. θ covaried over them, {lags}."
+    elif roles.unit:
+        yield f"Rows were nested in the clusters of {shown(roles.cluster)}, each with random effects of its own."
+    if roles.arms:
+        yield f"Groups were given by {shown(roles.group)}, with {shown(roles.arms[0])} as the reference."
     if spec.classes:
         yield f"The search used {len(solution.starts)} starts."
     if len(solution.table.blocks) > 1 or roles.moderators.columns:

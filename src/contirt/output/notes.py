@@ -25,9 +25,9 @@ def model_title(solution: Solution) -> str:
     title = spec.preset.title
     if len(solution.table.factors) > 1:
         title += f" with {len(solution.table.factors)} factors"
-    parts = [f"{len(roles.groups)} groups"] * bool(roles.groups) + [
-        f"{spec.classes} latent classes"
-    ] * solution.table.is_mixture
+    title += ("", ", linear growth", ", quadratic growth")[spec.growth]
+    parts = [f"{len(roles.arms)} groups"] * bool(roles.arms) + [f"{roles.occasions} occasions"] * bool(roles.timeline)
+    parts = parts + [f"{spec.classes} latent classes"] * solution.table.is_mixture
     title += f", {' of '.join(parts)}" * bool(parts)
     return title + f", moderated by {', '.join(map(str, roles.moderators.columns))}" * bool(roles.moderators.columns)
 
@@ -78,7 +78,9 @@ def _item_notes(quantities: Quantities) -> Iterator[str]:
         yield f"These have no bounds, and are used as they are: {listed(coding.index[coding.unbounded], 30)}."
     if solution.is_structural and coding.bounded.any():
         yield "Estimates for bounded variables are in logits."
-    if solution.has_paths and not solution.table.as_lavaan:
+    if solution.table.layout.has_levels and not solution.table.as_lavaan:
+        yield "The unit of theta is its SD within clusters, beyond any covariates. a has an item's residuals of both levels."
+    elif solution.has_paths and not (solution.table.as_lavaan or solution.spec.growth):
         yield "Item parameters and scores are on the scale of theta's total variance; regressions are on lavaan's."
 
 
@@ -174,7 +176,7 @@ def _block_notes(solution: Solution) -> Iterator[str]:
     spec, table = solution.spec, solution.table
     if len(table.blocks) == 1:
         return
-    kind = "classes" if spec.classes else "groups"
+    kind = "classes" if spec.classes else "occasions" if table.join else "groups"
     if spec.classes and solution.responses.persons.group is not None:
         yield "A class has the same items in every group. Its proportion and its theta are each group's own."
     yield f"Shared by the {kind}: {_shared(spec)}. The reference is {shown(table.blocks[0])}."
@@ -207,6 +209,8 @@ def _sharing_test(solution: Solution) -> Iterator[str]:
 
 def _configural_note(solution: Solution) -> str:
     try:
+        if solution.spec.growth:  # it is the sharing that is to be tested, and not the growth
+            solution = estimate(solution.responses, replace(solution.spec, growth=0))
         configural = estimate(solution.responses, replace(solution.spec, equal=(), engine="native"), near=solution)
     except (DataError, ModelError) as error:
         return f"The sharing is untested, because the configural model cannot be fitted: {error}"

@@ -150,6 +150,8 @@ def _plan(
         yield partial(plots.information, factor=factor), SIZE, "Where information is high, scores are precise."
         if position == measured[0] or len(model.blocks) > 1:
             yield partial(plots.theta, factor=factor), SIZE, "The distribution of θ that the model estimates."
+    if model.roles.timeline and model.one_scale:
+        yield partial(plots.trajectories, persons=0), SIZE, "The mean of θ on each occasion."
     for name in model.roles.moderators.columns:
         yield partial(plots.theta, moderator=name), SIZE, "How θ varies along a moderator, with any others held."
         for item in [item for item in solution.spec.free if loads[index.get_loc(item)].any()][:2]:

@@ -23,7 +23,8 @@ class SemRows:
     """The rows of every block, their trends as regressions on the moderators, and then the defined parameters."""
 
     def __init__(self, solution: Solution) -> None:
-        table, self.solution = solution.table, solution
+        table = self.table = solution.table.whole
+        self.solution = solution
         zeros = solution.spec.preset.is_lavaan
         found = [(block, row) for block in range(len(table.blocks)) for row in block_rows(table, block, zeros=zeros)]
         self.blocks, self.rows = [block for block, _ in found], list[Row](row for _, row in found)
@@ -32,8 +33,8 @@ class SemRows:
 
     def names(self) -> dict[str, list[object]]:
         """The columns that say what each row is."""
-        table, defined = self.solution.table, self.defined
-        return {
+        table, defined = self.table, self.defined
+        columns: dict[str, list[object]] = {
             "lhs": [*(row.lhs.name for row in self.rows), *(each.label for each in self.trends), *defined],
             "op": [*(row.op for row in self.rows), *["~"] * len(self.trends), *[":="] * len(defined)],
             "rhs": [
@@ -46,10 +47,23 @@ class SemRows:
                 *[self._no_block] * len(defined),
             ],
         }
+        if table.layout.has_levels:
+            columns["level"] = [*self.levels, *[0] * len(defined)]
+        return columns
+
+    @cached_property
+    def levels(self) -> list[int]:
+        """Of each row: 2 if what it explains is a cluster's."""
+        layout, flags = self.table.layout, self.table.layout.filled(1)
+        upper = list(layout.upper)
+        flags.paths[upper] = flags.paths[:, upper] = flags.disturbance[upper] = 2
+        if self.table.variables.hidden:  # its items have their intercepts themselves
+            flags.intercepts[:] = 2
+        return flags.cells[[row.cell for row in self.rows]].tolist()
 
     @property
     def _no_block(self) -> object:
-        blocks = self.solution.table.blocks
+        blocks = self.table.blocks
         return blocks[0] if len(blocks) == 1 else ""
 
     @property
@@ -59,12 +73,13 @@ class SemRows:
 
     def named(self) -> dict[str, int]:
         """The rows that `params` names beside those of items: free paths and covariances, labels and definitions."""
-        table, found = self.solution.table, dict[str, int]()
+        table, found = self.table, dict[str, int]()
         for place, (block, row) in enumerate(zip(self.blocks, self.rows, strict=True)):
             is_path = row.rhs and row.lhs != row.rhs and row.op != "|" and (row.op, row.rhs.kind) != ("=~", "item")
             if is_path and row.rhs and table.free.cells[block, row.cell] >= 0:
                 where = label_of([table.blocks[block]] if len(table.blocks) > 1 else [])
-                found[f"{row.lhs.name}{row.op}{row.rhs.name}{where}"] = place
+                level = ".l2" * (table.as_lavaan and table.layout.has_levels and self.levels[place] == 2)
+                found[f"{row.lhs.name}{row.op}{row.rhs.name}{level}{where}"] = place
         for place, each in enumerate(self.trends, len(self.rows)):
             where = label_of([table.blocks[each.block]] if len(table.blocks) > 1 else [])
             found[f"{each.label}~{table.variables.moderators[each.term]}{where}"] = place
@@ -73,12 +88,22 @@ class SemRows:
         return found
 
     def _derived(self, parameters: Parameters) -> Array:
-        formulas, moderators = self.solution.table.formulas, self.solution.responses.persons.roles.moderators
+        formulas, moderators = self.table.formulas, self.solution.responses.persons.roles.moderators
         defined = formulas.named(parameters)[..., len(formulas.labels) :]
         return np.concatenate([trend_values(self.trends, moderators, parameters), defined], -1)
 
     def values(self, parameters: Parameters) -> Array:
-        """(..., rows), at any parameters of the table."""
+        """(..., rows), at any parameters of the solution's table."""
+        return self._listed(self._joined(parameters))
+
+    def _joined(self, parameters: Parameters) -> Parameters:
+        """A growth model is fitted on its level's scale, and shown on its first occasion's."""
+        join = self.solution.table.join
+        if join is None:
+            return parameters
+        return join.joined(self.solution.reported(parameters) if self.solution.spec.growth else parameters)
+
+    def _listed(self, parameters: Parameters) -> Array:
         if parameters.layout.extras:
             reported = parameters.reported_extras()
             (parameters := parameters.copy()).extras[:] = reported
@@ -86,16 +111,20 @@ class SemRows:
 
     def standardised(self, latent_only: bool = False) -> Callable[..., Array]:
         """The same as a function that standardises first, by default at the fit's covariance of the covariates."""
-        latent, fitted = len(self.solution.table.factors) if latent_only else None, self.solution.covariate_moments[1]
+        latent, fitted = len(self.table.factors) if latent_only else None, self.solution.covariate_moments[1]
+        step = self.solution.table.layout.occasions or 1
         gaps = np.repeat([0.0, np.nan, 0.0], [len(self.rows), len(self.trends), len(self.defined)])
-        return lambda parameters, cov=fitted: self.values(standardise(parameters, cov, latent)) + gaps
+        return lambda parameters, cov=fitted: (
+            gaps + self._listed(standardise(self._joined(parameters), cov[..., ::step, :, :], latent))
+        )
 
     @cached_property
     def jacobian(self) -> Matrix:
         """Of `values`, by the free parameters."""
-        table, x = self.solution.table, self.solution.x
-        if table.layout.extras:
-            return sparse.csr_array(np.nan_to_num(table.jacobian(self.values, x)))
+        table, x = self.table, self.solution.x
+        if table.layout.extras or self.solution.spec.growth:
+            slopes = np.nan_to_num(self.solution.table.jacobian(self.values, x))
+            return sparse.csr_array(np.where(abs(slopes) < 1e-12, 0.0, slopes))
         own = chooser(table.free.cells[self.cells], table.size)
         return (
             sparse.vstack([own, table.jacobian(self._derived, x)], format="csr") if self.defined or self.trends else own
@@ -124,7 +153,9 @@ def sem_table(
             rows.standardised()(solution.parameters),
             np.nan_to_num(table.jacobian(rows.standardised(), solution.x)),
         )
-        is_held = np.pad(np.append(solution.held, False)[table.free.cells[rows.cells]], (0, len(est) - len(rows.rows)))
+        is_held = np.pad(
+            np.append(solution.held, False)[table.whole.free.cells[rows.cells]], (0, len(est) - len(rows.rows))
+        )
         is_held |= np.isnan(se) & bool(solution.pinned)
         errors = np.where(np.isnan(values) | is_held, np.nan, standard_errors(solution, jacobian))
         errors[errors < 1e-10] = 0.0  # as of a variance of 1

@@ -15,6 +15,7 @@ from contirt.diagnostics.bounds import bound_shares
 from contirt.diagnostics.classification import Classification
 from contirt.diagnostics.fit_measures import FitMeasures, information_criteria
 from contirt.diagnostics.saturated import MOST_INCOMPLETE_ITEMS, MOST_SCALED_ITEMS, NoSaturatedModel, require_pairs
+from contirt.diagnostics.two_levels import icc_table
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
 from contirt.output.mean_differences import sizes_against_reference
@@ -114,6 +115,8 @@ def summarise(quantities: Quantities, measures: Callable[[], FitMeasures], measu
         tables["Pooling"] = pooling_table(quantities)
     if not solution.spec.preset.is_lavaan:
         tables |= _latent_tables(quantities)
+    if solution.table.layout.has_levels:
+        tables["Share of variance between clusters"] = icc_table(quantities, 0.95)
     if solution.table.is_trend.any():
         tables["Moderation"] = moderation_table(quantities)
     if responses.bound_counts.any():
@@ -123,7 +126,9 @@ def summarise(quantities: Quantities, measures: Callable[[], FitMeasures], measu
 
 
 def _is_quick(solution: Solution) -> bool:
-    responses, items = solution.responses, solution.table.layout.items
+    responses, items = solution.problem.batches.responses, solution.table.whole.layout.items
+    if solution.table.layout.has_levels:
+        return responses.is_linear or responses.nobs * items**4 < _QUICK_UNDERLYING
     if (
         solution.table.is_mixture
         or solution.table.layout.moderators
@@ -153,7 +158,7 @@ def _facts(solution: Solution) -> pd.DataFrame:
     errors = ", ".join([solution.spec.se, *design_phrases(solution)])
     treatment = {"Boundary": coding.boundary, "Rounding": "modelled" if coding.rounding else "not modelled"}
     facts = {
-        "Persons": f"{responses.nobs:,}"
+        "Rows" if solution.table.layout.has_levels else "Persons": f"{solution.nobs:,}"
         + (f", counted by {roles.frequencies}" if roles.frequencies is not None else "")
         + (f", weighted by {roles.weights}" if roles.weights is not None else ""),
         "Variables" if solution.is_structural else "Items": f"{len(coding.items):,}",
@@ -186,7 +191,14 @@ def _fit_table(measures: FitMeasures, has_plain: bool) -> pd.DataFrame:
 def _structural_tables(solution: Solution) -> Iterator[tuple[str, pd.DataFrame]]:
     """lavaan's sections, with the standardised estimates."""
     rows = sem_table(solution, standardized=True, trends=False)
-    labels = ["lhs", "op", "rhs", *["block"] * (len(solution.table.blocks) > 1), *["label"] * rows["label"].any()]
+    labels = [
+        "lhs",
+        "op",
+        "rhs",
+        *["block"] * (len(solution.table.blocks) > 1),
+        *["level"] * ("level" in rows),
+        *["label"] * rows["label"].any(),
+    ]
     is_variance, is_void = rows["lhs"] == rows["rhs"], (rows["est"] == 0) & (rows["se"] == 0)
     for title, chosen in (
         ("Latent variables", rows["op"] == "=~"),
@@ -197,7 +209,9 @@ def _structural_tables(solution: Solution) -> Iterator[tuple[str, pd.DataFrame]]
         ("Defined parameters", rows["op"] == ":="),
     ):
         if chosen.any():
-            shown = [name for name in labels if title != "Defined parameters" or name not in ("block", "label")]
+            shown = [
+                name for name in labels if title != "Defined parameters" or name not in ("block", "level", "label")
+            ]
             table = rows.loc[chosen, [*shown, "est", "se", "z", "pvalue", "lower", "upper", "std_all"]]
             yield title, table.reset_index(drop=True)
     if len(explained := r_squared(solution)):
@@ -219,13 +233,27 @@ def _latent_tables(quantities: Quantities) -> Iterator[tuple[str, pd.DataFrame]]
             "Distribution of theta",
             latent.drop(columns=["proportion", "proportion_se"], errors="ignore").reset_index(drop=True),
         )
-    if (solution.spec.syntax or table.covariates or table.class_covariates) and not solution.is_structural:
+    if table.variables.hidden:
+        rows = sem_table(solution, trends=False).drop(
+            columns=["label", "lower", "upper", *["block"] * (len(table.whole.blocks) == 1)]
+        )
+        upper = rows["lhs"].isin([each.name for each in table.variables.hidden]) & (rows["op"] != "=~")
+        yield (
+            "Growth" if table.join else "Between clusters",
+            rows[upper].drop(columns="level", errors="ignore").reset_index(drop=True),
+        )
+    if (
+        solution.spec.syntax or table.covariates or table.class_covariates or table.join
+    ) and not solution.is_structural:
         rows = sem_table(solution, trends=False).drop(columns=["label", "lower", "upper"])
         between = rows["op"].isin(["~", "~~", ":="]) | ((rows["op"] == "=~") & rows["rhs"].isin(table.factors))
+        between &= ~rows["lhs"].isin([each.name for each in table.variables.hidden])
+        if table.join:  # an item's residuals over time are many, and of little interest
+            between &= (rows["op"] != "~~") | rows["lhs"].isin(table.whole.factors)
         if (shown := rows[between & (rows["lhs"] != rows["rhs"])]).size:
             yield (
                 "Regressions and covariances",
-                shown.drop(columns=["block"] * (len(table.blocks) == 1)).reset_index(drop=True),
+                shown.drop(columns=["block"] * (len(table.whole.blocks) == 1)).reset_index(drop=True),
             )
     if solution.table.is_mixture:
         found = Classification.of(solution, "")

@@ -55,7 +55,13 @@ class LabelledParameters:
             for b in blocks
             for f in factors
         ]
-        has_more = solution.spec.syntax or table.covariates or table.class_covariates or table.layout.moderators
+        has_more = (
+            solution.spec.syntax
+            or table.covariates
+            or table.class_covariates
+            or table.layout.moderators
+            or table.has_units
+        )
         rows = SemRows(solution) if has_more else None
         named = rows.named() if rows else {}
         chosen = np.array(list(named.values()), dtype=int)

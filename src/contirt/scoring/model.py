@@ -46,6 +46,8 @@ class ScoringModel:
     least_psi: Array | None = None  # (blocks, items): scores take no residual variance to be below this
     covariate_trends: Array | None = None  # (blocks, moderators, covariates), if there are moderators
     psi_floor: Array | float = 0.0  # the same as `least_psi`, once it applies to each person
+    whole: Parameters | None = None  # if rows belong to persons or clusters, of all those: `parameters` are of one row
+    hidden: tuple[str, ...] = ()  # the names of its factors after `factors`, such as those of growth
 
     @classmethod
     def of(cls, solution: Solution, x: Array | None = None, moments: tuple[Array, Array] | None = None) -> ScoringModel:
@@ -58,7 +60,9 @@ class ScoringModel:
             responses.persons.roles,
             table.blocks,
             table.factors,
-            table.reduced.for_scores(reported, len(table.factors)) if table.reduced else reported,
+            table.reduced.for_scores(reported, len(table.factors))
+            if table.reduced
+            else reported.laid_out(replace(table.layout, occasions=0)),
             *moments,
             solution.proportions(parameters),
             table.available,
@@ -67,6 +71,8 @@ class ScoringModel:
             solution.problem.integration.nodes is not None,
             (_predictive_psi if solution.spec.pool else _least_psi)(solution) if x is None else None,
             solution.covariate_sample.trends() if table.layout.moderators else None,
+            whole=reported if table.has_units else None,
+            hidden=tuple(str(each.name) for each in table.variables.hidden),
         )
 
     @cached_property
@@ -74,11 +80,12 @@ class ScoringModel:
         """With no ψ below `least_psi`."""
         if self.least_psi is None:
             return self
+        parameters, whole = self.parameters.copy(), self.whole and self.whole.copy()
+        for each in filter(None, (parameters, whole)):
+            np.maximum(each.psi, self.least_psi, out=each.psi)
         if self.parameters.layout.moderators:
             return replace(self, psi_floor=self.least_psi, least_psi=None)
-        parameters = self.parameters.copy()
-        np.maximum(parameters.psi, self.least_psi, out=parameters.psi)
-        return replace(self, parameters=parameters, least_psi=None)
+        return replace(self, parameters=parameters, whole=whole, least_psi=None)
 
     @np.errstate(over="ignore", invalid="ignore")  # scoring refuses such persons
     def of_persons(self, moderators: Array | None, covariates: bool) -> Parameters:
@@ -101,6 +108,7 @@ class ScoringModel:
             parameters=Parameters((own := moderated(self.parameters, moderators[:, None])).layout, own.cells[0]),
             covariate_mean=self._covariates_at(moderators[:, None])[0],
             covariate_trends=None,
+            whole=self.whole and _whole_at(self.whole, moderators),
         )
 
     @property
@@ -171,6 +179,16 @@ class ScoringModel:
     def item_positions(self, items: list[Hashable], option: str) -> Array:
         """The positions of these items."""
         return np.array(locate(items, self.coding.items, option, "item"), dtype=int)
+
+
+def _whole_at(whole: Parameters, moderators: Array) -> Parameters:
+    """Covariances over occasions keep their correlations."""
+    own = moderated(whole, moderators[:, None])
+    own, count = Parameters(own.layout, own.cells[0]), whole.layout.occasions
+    factors, items = np.sqrt(diagonal(own.disturbance) / diagonal(whole.disturbance)), np.sqrt(own.psi / whole.psi)
+    own.lags[:] *= factors[:, None, :, None] * factors.reshape(-1, count, 1, factors.shape[1]).repeat(count, 0)
+    own.repeats[:] *= items[:, None] * items.reshape(-1, count, items.shape[1]).repeat(count, 0)
+    return own
 
 
 def require_factors(factors: tuple[str, ...], what: str) -> None:

@@ -16,6 +16,7 @@ from contirt.data.grid import Grid, SparseGrid
 from contirt.data.persons import Covariates, Persons, Roles
 from contirt.data.responses import Responses
 from contirt.data.tables import check_rows, read_wide
+from contirt.data.units import refuse_repeats
 from contirt.errors import DataError, ModelError, listed, require_flag, shown
 from contirt.scoring.model import ScoringModel
 
@@ -51,9 +52,12 @@ def read_new(model: ScoringModel, data: Any, *, covariates: bool = False, block:
             frame = with_products(frame, products, set().union(*model.coding.missing_codes))
         grid = read_wide(frame, model.coding, _present(model, frame))
     if block is not None:
-        frame, label = frame.copy(deep=False), roles.groups[locate([block], roles.groups, "block=", "group")[0]]
-        frame[roles.group] = pd.Series([label] * len(frame), dtype=object).array
+        frame, position = frame.copy(deep=False), locate([block], roles.groups, "block=", "group")[0]
+        for name, column in roles.group_table(np.full(len(frame), position)).items():
+            frame[name] = column
     _require_columns(frame, roles)
+    if roles.timeline and all(name in frame.columns for name in roles.unit):
+        refuse_repeats(frame, roles.unit, roles.timeline.column, grid.person_counts > 0)
     return Responses(model.coding, grid, Persons.match(frame, grid.person_counts > 0, roles))
 
 
@@ -152,14 +156,17 @@ def _person_table(responses: Responses) -> pd.DataFrame:
     persons, roles = responses.persons, responses.persons.roles
     table = persons.predictor_table()
     if persons.group is not None:
-        table[roles.group] = pd.Series([*roles.groups, None], dtype=object).to_numpy()[persons.group]
+        table |= roles.group_table(persons.group)
+    if persons.units is not None:
+        labels = persons.units.labels.to_frame(index=False).reindex(persons.units.of_rows)
+        table |= {name: column.array for name, (_, column) in zip(roles.unit, labels.items(), strict=True)}
     return pd.DataFrame(table, index=persons.index)
 
 
 def _require_columns(frame: pd.DataFrame, roles: Roles) -> None:
-    if roles.group is not None and roles.group not in frame.columns:
+    if absent := [name for name in roles.group_columns if name not in frame.columns]:
         raise DataError(
-            f"Persons are scored within their group, and the data has no column {shown(roles.group)}. "
+            f"Persons are scored within their group, and the data has no column {shown(absent[0])}. "
             f"Add it, or put everyone in one of {listed(roles.groups)} with block=."
         )
     if lacking := [column for column in roles.moderators.columns if column not in frame.columns]:

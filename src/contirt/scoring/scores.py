@@ -24,6 +24,8 @@ from contirt.likelihood.passes import Pass
 from contirt.likelihood.quadrature import Integrand
 from contirt.model.parameters import Parameters
 from contirt.scoring.model import ScoringModel
+from contirt.scoring.unit_tables import level_table, level_weights
+from contirt.scoring.units import UnitScores
 
 _VALUES = 2**18  # per batch
 _INTEGRATED_PERSONS = 8192
@@ -175,6 +177,10 @@ def theta_arrays(
     require_choice("method", method, ("eap", "ml"))
     model, count = model.for_scores, responses.grid.shape[1]
     (theta, se), block = np.full((2, len(model.factors), count), np.nan), np.full(count, -1, dtype=np.int16)
+    if model.whole is not None and method == "eap":
+        scores, group = UnitScores.of(model, responses, covariates), responses.persons.group
+        theta, se = (scores.by_row(each, len(theta)) for each in scores.of_sums(np.eye(len(scores.mean))))
+        return theta, se, np.where(scores.column < 0, -1, 0 if group is None else group)
     for scored in scored_batches(model, responses, covariates=covariates):
         means, variances = scored.estimates(method)
         mean, variance, likeliest = means[0], variances[0], scored.blocks[0]
@@ -187,12 +193,19 @@ def theta_arrays(
     return theta, se, block
 
 
-def theta_table(model: ScoringModel, responses: Responses, method: str, covariates: bool) -> pd.DataFrame:
+def theta_table(
+    model: ScoringModel, responses: Responses, method: str, covariates: bool, level: str | None = None
+) -> pd.DataFrame:
     """The table of `theta()`."""
+    if level is not None:
+        return level_table(model, responses, level, method, covariates)
     theta, se, block = theta_arrays(model, responses, method, covariates)
     columns: dict[str, object] = {}
     for name, values, errors in zip(score_names(model), theta, se, strict=True):
         columns[name], columns[f"{name}_se"] = values, errors
+    if model.whole is not None and model.whole.layout.has_levels and not model.hidden:
+        rows = level_weights(model, "within")[0]  # the others are their clusters'
+        columns = {name: columns[name] for own in rows for name in (own, f"{own}_se") if name in columns} or columns
     columns["n_items"] = np.array(responses.grid.person_counts)
     if not model.one_scale:
         columns["block"] = block_labels(model, block)
@@ -247,7 +260,12 @@ def plausible_table(
     model: ScoringModel, responses: Responses, draws: int, rng: np.random.Generator, covariates: bool
 ) -> pd.DataFrame:
     """The table of `plausible_values()`."""
-    theta, block = draw_theta(model.for_scores, responses, draws, rng, covariates)
+    if model.whole is None:
+        theta, block = draw_theta(model.for_scores, responses, draws, rng, covariates)
+    else:
+        scores, group = UnitScores.of(model, responses, covariates), responses.persons.group
+        theta = scores.by_row(scores.draws(draws, rng), len(model.factors))
+        block = np.where(scores.column < 0, -1, 0 if group is None else group)[None]
     columns: dict[str, object] = {
         f"{name}_{draw + 1}": values[draw]
         for name, values in zip(score_names(model), theta, strict=True)

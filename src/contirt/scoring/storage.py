@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,16 @@ from contirt.arrays import Array, diagonal
 from contirt.data.coding import Coding, read_codes
 from contirt.data.columns import to_labels
 from contirt.data.persons import Covariates, Moderators, Roles
+from contirt.data.units import Occasion, Timeline
 from contirt.errors import DataError
 from contirt.families import family_of
 from contirt.files import write_atomically
+from contirt.likelihood.joint.moments import Implied
+from contirt.likelihood.joint.objective import cluster_items
 from contirt.model.blocks import block_names
+from contirt.model.occasions import Join
 from contirt.model.parameters import Layout, Parameters
+from contirt.model.reduced import is_valid
 from contirt.scoring.migrations import MIGRATIONS
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.names import decode_name, encode_name
@@ -35,6 +41,7 @@ _ITEM_FIELDS = {
     "binary": bool,
     "unbounded": bool,
 }
+_OVER_TIME = ("lags", "repeats")
 _BLOCK_FIELDS = ("proportions", "available", "covariate_mean", "covariate_cov")
 
 
@@ -58,6 +65,7 @@ def save_model(model: ScoringModel, path: str | os.PathLike[str]) -> None:
         "moderator_units": roles.moderators.units,
         "covariate_trends": None if model.covariate_trends is None else model.covariate_trends.tolist(),
         "classes": layout.classes if model.blocks != roles.groups else None,
+        "units": None if model.whole is None else _write_units(model, model.whole),
         "direct": layout.direct,
         "correlated": layout.correlated,
         "items": [
@@ -75,7 +83,11 @@ def save_model(model: ScoringModel, path: str | os.PathLike[str]) -> None:
             {
                 "name": encode_name(block),
                 **{field: getattr(model, field)[place].tolist() for field in _BLOCK_FIELDS},
-                **{matrix: _with_gaps(model.parameters.view(matrix)[place]) for matrix in layout.shapes},
+                **{
+                    matrix: _with_gaps(model.parameters.view(matrix)[place])
+                    for matrix in layout.shapes
+                    if matrix not in _OVER_TIME
+                },
                 "steps": coding.group_steps[block].tolist() if block in coding.group_steps else None,
             }
             for place, block in enumerate(
@@ -220,9 +232,7 @@ def _read(document: dict[str, Any]) -> ScoringModel:
         _require(_labels([document["group"]], "columns")[0] not in coding.items, "the group's column is an item")
     moderators = _read_moderators(document)
     roles = Roles(group, groups, covariates=covariates, class_covariates=class_covariates, moderators=moderators)
-    correlated = tuple(document["correlated"])
-    _require(all(type(item) is int and 0 <= item < count for item in correlated), "correlated names no item")
-    _require(len(set(correlated)) == len(correlated), "correlated repeats an item")
+    correlated = _positions(document["correlated"], count, "correlated")
     _require(all(isinstance(name, str) for name in factors), "a factor's name is not text")
     _require(
         all(isinstance(document[flag], bool) for flag in ("direct", "one_scale", "rounding", "by_quadrature")),
@@ -232,16 +242,12 @@ def _read(document: dict[str, Any]) -> ScoringModel:
     class_terms, terms = 1 + len(class_covariates.terms) if (classes or 1) > 1 else 0, len(moderators.terms)
     extras = family_of(coding).extras
     layout = Layout(count, len(factors), size, document["direct"], extras, correlated, class_terms, terms, classes or 1)
-    matrices = [
-        _optional(blocks, name, layout.defaults().extras) if name == "extras" else _numbers(blocks, name, shape)
-        for name, shape in layout.shapes.items()
-    ]
     model = ScoringModel(
         coding,
         roles,
         labels,
         factors,
-        Parameters(layout, np.hstack([matrix.reshape(len(blocks), -1) for matrix in matrices])),
+        _read_cells([block | dict.fromkeys(_OVER_TIME, ()) for block in blocks], layout),
         _numbers(blocks, "covariate_mean", (size,)),
         _numbers(blocks, "covariate_cov", (size, size)),
         _numbers(blocks, "proportions"),
@@ -252,9 +258,87 @@ def _read(document: dict[str, Any]) -> ScoringModel:
         None if document["least_psi"] is None else _numbers([document], "least_psi", (len(blocks), count))[0],
         _numbers([document], "covariate_trends", (len(blocks), terms, size))[0] if terms else None,
     )
+    if document["units"] is not None:
+        model = _with_units(model, document["units"])
     _check_parameters(model)
     _check_parameters(model.for_scores)
     return model
+
+
+def _read_cells(blocks: list[dict[str, Any]], layout: Layout) -> Parameters:
+    matrices = [
+        _optional(blocks, name, layout.defaults().extras) if name == "extras" else _numbers(blocks, name, shape)
+        for name, shape in layout.shapes.items()
+    ]
+    return Parameters(layout, np.hstack([matrix.reshape(len(blocks), -1) for matrix in matrices]))
+
+
+def _write_units(model: ScoringModel, whole: Parameters) -> dict[str, Any]:
+    layout, timeline = whole.layout, model.roles.timeline
+    return {
+        "columns": [encode_name(name) for name in model.roles.unit],
+        "time": timeline and encode_name(timeline.column),
+        "occasions": timeline and [encode_name(label) for label in timeline.labels],
+        "times": timeline and timeline.times,
+        "hidden": model.hidden,
+        **{name: getattr(layout, name) for name in ("factors", "upper", "direct", "correlated")},
+        "blocks": [{name: _with_gaps(whole.view(name)[k]) for name in layout.shapes} for k in range(len(model.blocks))],
+    }
+
+
+def _with_units(model: ScoringModel, stored: dict[str, Any]) -> ScoringModel:
+    roles, hidden, count = (
+        replace(model.roles, unit=_names(stored["columns"], "units' columns")),
+        tuple(stored["hidden"]),
+        stored["factors"],
+    )
+    if stored["occasions"] is not None:
+        labels = _labels(stored["occasions"], "occasions")
+        times = None if stored["times"] is None else tuple(_numbers([stored], "times", (len(labels),))[0].tolist())
+        timeline = Timeline(_labels([stored["time"]], "columns")[0], labels, times)
+        arms = [] if timeline.column == roles.group else [each[0] for each in roles.groups[:: len(labels)]]  # type: ignore[index]
+        groups = tuple(Occasion(arm, label) for arm in arms for label in labels) or labels
+        _require(groups == roles.groups == model.blocks, "the blocks do not agree with the occasions")
+        roles = replace(roles, groups=groups, timeline=timeline)
+    _require(
+        all(isinstance(name, str) for name in hidden) and type(count) is int and isinstance(stored["direct"], bool),
+        "the units are malformed",
+    )
+    upper, among = (
+        _positions(stored["upper"], count, "upper"),
+        _positions(stored["correlated"], len(model.coding.items), "correlated"),
+    )
+    own = len(model.factors)
+    is_growth = upper == tuple(range(own, count)) and len(hidden) == len(upper) and len(upper) in (0, 2 * own, 3 * own)
+    is_nested = bool(upper) and len(hidden) in (0, own) and own + len(hidden) <= count and not roles.moderators.columns
+    _require(
+        is_growth if roles.timeline else is_nested and not model.is_mixture,
+        "the units' factors do not agree with the model's",
+    )
+    layout = replace(model.parameters.layout, factors=count, direct=stored["direct"], correlated=among, upper=upper)
+    whole = _read_cells(stored["blocks"], replace(layout, occasions=roles.occasions * bool(roles.timeline)))
+    _require(
+        len(whole.cells) == len(model.blocks) and (abs(whole.cells) < _LARGEST)[np.isfinite(whole.cells)].all(),
+        "the units' blocks are malformed",
+    )
+    joined = Join.of(whole, np.full((roles.occasions, layout.items), True)).joined(whole) if roles.timeline else whole
+    within = (
+        Implied(joined).moments.within + np.eye(layout.items) * cluster_items(joined)
+        if not roles.timeline
+        else np.ones((1, 1))
+    )
+    is_positive = (np.linalg.eigvalsh(within) > 0).all() and (joined.psi >= 0).all() and is_valid(joined)
+    _require(
+        is_positive and all(np.allclose(m, m.mT) for m in joined.covariance_matrices()),
+        "a covariance matrix of the units is not valid",
+    )
+    return replace(model, roles=roles, blocks=roles.groups or model.blocks, whole=whole, hidden=hidden)
+
+
+def _positions(stored: Any, count: int, what: str) -> tuple[int, ...]:
+    _require(all(type(each) is int and 0 <= each < count for each in stored), f"{what} names no item or factor")
+    _require(len(set(stored)) == len(stored), f"{what} repeats an item or factor")
+    return tuple(stored)
 
 
 def _check_parameters(model: ScoringModel) -> None:

@@ -247,11 +247,16 @@ class _Resampler:
     def __init__(self, persons: Persons) -> None:
         self.counted, self.scale = persons.counted, np.ones(len(persons.used))
         self.fewer = int(persons.stratum is not None)
-        labels = np.arange(len(self.counted)) if persons.cluster is None else persons.cluster
+        clusters = persons.apart().cluster
+        labels = np.arange(len(self.counted)) if clusters is None else clusters
         self.rows = np.flatnonzero(self.counted if persons.stratum is None else labels >= 0)
         _, first, self.unit = np.unique(labels[self.rows], return_index=True, return_inverse=True)
         if persons.stratum is None:
-            group = np.zeros(len(self.rows), dtype=int) if persons.group is None else persons.group[self.rows]
+            group = (
+                np.zeros(len(self.rows), dtype=int)
+                if persons.group is None
+                else persons.group[self.rows] // persons.roles.occasions
+            )
             stratum = group[first] * (group == group[first][self.unit]).all()
         else:
             stratum, sizes = persons.stratum[self.rows][first], persons.stratum_sizes()[persons.stratum[self.counted]]
@@ -414,9 +419,7 @@ def matched(found: Solution, shares: Array) -> Array:
 
 def _in_layout(parameters: Parameters, wanted: Solution) -> Parameters:
     """A replicate's cells in the fit's layout. It lacks the extra parameters if it drew no response on a bound."""
-    result = wanted.table.layout.filled(np.nan, len(wanted.table.blocks))
-    result.take_over(parameters)
-    return result
+    return parameters.laid_out(wanted.table.layout, np.nan)
 
 
 def _laid_out(own: Quantities, wanted: Quantities) -> Array:

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 
 from contirt.arrays import Array
 from contirt.diagnostics import dependence
-from contirt.errors import require_level
+from contirt.errors import require_count, require_level
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
 from contirt.output.plots import curves, decisions, distributions, misfit
@@ -21,6 +21,7 @@ from contirt.output.plots.moderation import Along, curves_along, theta_along
 from contirt.output.plots.path import path_diagram
 from contirt.output.plots.sample import Sample
 from contirt.output.plots.structure import Structure
+from contirt.output.plots.trajectories import trajectories
 from contirt.output.plots.view import View, factor_position, item_positions
 from contirt.output.tables import item_contributions
 from contirt.scoring.equating import Conversion
@@ -166,6 +167,11 @@ class FitPlots(CalibrationPlots):
         return decisions.ranked_scores(
             ax, table, f"expected score ({Form.of(self._model, items, 'items=').name(self._model)})"
         )
+
+    def trajectories(self, ax: Axes | None = None, *, factor: str | None = None, persons: int = 60) -> Axes:
+        """θ's mean over the occasions in each group, and the paths of so many `persons`."""
+        require_count("persons", persons, 0)
+        return trajectories(ax, self._model, self.solution.responses, factor_position(self._model, factor), persons)
 
     def shares(self, ax: Axes | None = None, *, block: Hashable | None = None, factor: str | None = None) -> Axes:
         """Each item's `share` of the information against its number of responses, `n`."""

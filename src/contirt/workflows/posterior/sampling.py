@@ -85,6 +85,7 @@ def _refuse_unsupported(solution: Solution) -> None:
     persons = solution.responses.persons
     for found, kind in (
         (solution.table.is_mixture, "a mixture, whose classes can swap between draws"),
+        (solution.table.has_units, "a model of occasions or of two levels"),
         (solution.table.layout.moderators, "a model with moderators"),
         (persons.weights is not None, "a fit with sampling weights, since a weighted likelihood gives no posterior"),
         (persons.cluster is not None, "a fit with clusters or strata, since its likelihood knows of no design"),
