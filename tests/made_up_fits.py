@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 from made_up import BOUNDS, heaped, in_steps, item_table, responses, right_wrong, several_factors, with_gaps
 from made_up_classes import two_classes
+from made_up_units import diary, panel
 
 import contirt as ct
 
@@ -23,6 +24,10 @@ _WIDE = several_factors(item_table(6).assign(alpha=2.6), N, 2)[0].round()
 _WIDE = _WIDE.iloc[np.argsort(-_WIDE.isin(BOUNDS).sum(axis=1).to_numpy(), kind="stable")].reset_index(drop=True)
 _HEAPS = heaped(4, N)
 _MIXTURE = {"starts": 4, "random_state": 0}
+_STEEP = item_table(4).assign(alpha=2.2)
+_PANEL = panel(_STEEP, 120, dropout=0.15).iloc[:, :6].round()
+_DIARY = diary(_STEEP, 1 + np.arange(50) % 11).iloc[:, :5].round()
+_OVER_TIME = {"person": "id", "time": "time"}
 
 KINDS = {
     "plain": (ct.crm, _SIX, {"engine": "native"}),
@@ -71,6 +76,17 @@ KINDS = {
         {"model": _FACTORS, "moderators": ["age", "region"], "covariates": "town", "free": {"q2": ["alpha"]}},
     ),
     "classes_in_groups": (ct.mixture, _CLASSES.assign(region=_GROUP), {"group": "region", **_MIXTURE}),
+    "occasions": (ct.longitudinal, _PANEL, _OVER_TIME),
+    "growth": (
+        ct.longitudinal,
+        _PANEL.assign(region=_GROUP[_PANEL["id"]], age=_AGE[_PANEL["id"]]),
+        {**_OVER_TIME, "growth": "linear", "group": "region", "covariates": "age"},
+    ),
+    "levels": (
+        ct.multilevel,
+        _DIARY.assign(age=_AGE[_DIARY["id"]], noise=_NOISE[: len(_DIARY)]),
+        {"cluster": "id", "covariates": "noise", "cluster_covariates": "age"},
+    ),
     "one_class": (ct.mixture, _SIX, {"classes": 1, **_MIXTURE}),
 }
 

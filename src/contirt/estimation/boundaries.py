@@ -57,7 +57,9 @@ def _restrained(solution: Solution, x: Array, barrier: float, pinned: tuple[int,
 
 def _within_barrier(solution: Solution) -> Solution:
     """Follow the maximum as the barrier falls. If the least eigenvalue falls with it, the boundary is what holds it."""
-    x, count = solution.x.copy(), solution.responses.nobs
+    x, count, units = solution.x.copy(), float(solution.responses.nobs), solution.responses.persons.units
+    if units is not None:  # little holds the variances of what rows share, so a strong barrier would blow them up
+        count = len(units.labels) / 20
     for _, free in free_covariances(solution.table.whole, solution.x):
         covariances = free[np.triu(free >= 0, 1)]
         x[covariances] = 0.9 * solution.x[covariances]
