@@ -24,14 +24,15 @@ from contirt.inference.solution import Solution
 from contirt.likelihood.problem import Problem
 from contirt.model.parameters import Parameters
 from contirt.model.scale import project
-from contirt.model.spec import TOLERANCE, Spec
+from contirt.model.spec import Spec
 from contirt.model.table import build_table
 from contirt.workflows.common import refit
 from contirt.workflows.curvature import Curvature, Inverse, Scope
 
-_LEFT = 3e-4  # twice the log-likelihood still to be gained, most of which a last step then gains
-_ROUGHLY_LEFT = 0.5
-_STEPS = 50
+# Twice the log-likelihood that a climb may leave. A last step then gains most of it.
+_LEFT, _LEFT_IF_INTEGRATED, _ROUGHLY_LEFT = 1e-6, 1e-3, 0.5
+_CLIMBS = 3
+_STEPS = 60
 _BEYOND_DOUBT = 1e-6  # a p-value
 _MARGIN = 3  # how many times larger a scaling factor could be at estimates nearby
 
@@ -51,8 +52,8 @@ class Draft:
         """The whole solution."""
         if self.guide is None:
             return self.estimates
-        # Climbing on saves Newton steps. Not converged, so that nothing asks it for its information.
-        near = replace(_climb(self.estimates, self.nearest_curvature, TOLERANCE), converged=False)
+        # Not converged, so that nothing asks it for its information.
+        near = replace(self.estimates, converged=False)
         return estimate(near.responses, near.spec, near=near)
 
     @cached_property
@@ -106,9 +107,11 @@ class Draft:
 
     @np.errstate(all="ignore")
     def _reached(self, found: Solution, *, roughly: bool) -> Draft | None:
-        guide, tolerance = self.nearest_curvature, (_ROUGHLY_LEFT if roughly else _LEFT) / found.responses.nobs
-        if not (found := _climb(found, guide, tolerance)).converged:
-            found = _climb(found, guide := Curvature.at(found, self.scope), tolerance)
+        guide, left = self.nearest_curvature, _LEFT_IF_INTEGRATED if found.problem.objective.has_terms else _LEFT
+        for attempt in range(_CLIMBS):
+            guide = Curvature.at(found, self.scope) if attempt else guide
+            if (found := _climb(found, guide, _ROUGHLY_LEFT if roughly else left)).converged:
+                break
         return (
             Draft(found, self.scope, guide, roughly) if _is_regular(found) and on_boundaries(found) is found else None
         )
@@ -143,22 +146,26 @@ def _nearest(start: Solution, near: Solution, guide: Curvature) -> Array:
     return np.where(table.is_variance, np.maximum(x, start.x / 2), x)
 
 
-def _climb(start: Solution, guide: Curvature, tolerance: float) -> Solution:
-    objective, floor, metric = start.problem.objective, start.floor, _metric(guide, start)
+def _climb(start: Solution, guide: Curvature, enough: float) -> Solution:
+    """Until twice the log-likelihood that is still to be gained is below `enough`, and then one step more."""
     assert guide.footing is not None
-    footing = start.table.collect(guide.footing.laid_out(start.table.layout).cells)
+    table, objective, floor, metric = start.table, start.problem.objective, start.floor, _metric(guide, start)
+    footing, tolerance = table.collect(guide.footing.laid_out(table.layout).cells), enough / start.responses.nobs
     x, here, left = ascend(
         objective, start.x, floor, steps=_STEPS, tolerance=tolerance, metric=metric, footing=footing, starts=start.sites
     )
-    scale = np.sqrt((footing + 1e-8) / (here.curvature + 1e-8)) * ((x > floor * (1 + 1e-6)) | (here.gradient > 0))
+    scale = np.sqrt((footing + 1e-8) / (here.curvature + 1e-8))
     if here.sites:  # they lagged
         here = objective.evaluate(x, starts=here.sites)
-    step = (here.gradient * scale) @ metric * scale
-    # The climb's own verdict is not enough: on the log scale, a variance on its way to zero seems to settle.
-    ascent, moved = float(step @ here.gradient), np.maximum(x + step, floor)
-    if not (left < tolerance and 0 <= ascent / objective.total_weight < 10 * tolerance and metric.is_positive):
-        return replace(start, x=x, converged=False, sites=here.sites)
-    return replace(start, x=moved, llf=float(here.llf) + ascent / 2, converged=True, sites=here.sites)
+    movable = (x > floor * (1 + 1e-6)) | (here.gradient > 0)
+    gradient, found = here.gradient * movable, replace(start, x=x, converged=False, sites=here.sites)
+    # On the log scale, a variance on its way to zero seems to settle. On its own it is still far from rest.
+    if (falling := table.is_variance & movable & (x + gradient @ metric < x / 2)).any() and enough < _ROUGHLY_LEFT:
+        return replace(found, x=np.where(falling, floor, x))
+    step = (gradient * scale) @ metric * scale * movable
+    if not (left < tolerance and 0 <= (ascent := float(step @ gradient)) < 10 * enough and metric.is_positive):
+        return found
+    return replace(found, x=np.maximum(x + step, floor), llf=float(here.llf) + ascent / 2, converged=True)
 
 
 def ratio(restricted: Draft, general: Draft, widest: Draft | None = None) -> RatioTest:
