@@ -30,7 +30,7 @@ from contirt.workflows.common import refit
 from contirt.workflows.curvature import Curvature, Inverse, Scope
 
 # Twice the log-likelihood that a climb may leave. A last step then gains most of it.
-_LEFT, _LEFT_IF_INTEGRATED, _ROUGHLY_LEFT = 1e-6, 1e-3, 0.5
+_LEFT, _LEFT_IF_INTEGRATED, _ROUGHLY_LEFT = 1e-6, 1e-3, 0.1
 _CLIMBS = 3
 _STEPS = 60
 _BEYOND_DOUBT = 1e-6  # a p-value
