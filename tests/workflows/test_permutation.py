@@ -126,7 +126,7 @@ def test_failures_are_counted():
 def test_the_joint_climb_tests_what_separate_fits_do():
     data = responses(5, 4000, 2).assign(g=np.arange(4000) % 2, w=1 + np.arange(4000) % 3, x=np.arange(4000) % 7)
     fit = crm(data, weights="w", covariates="x")
-    persons = Shuffle.of(fit.solution.responses.persons, "group", None).drawn(5)
+    persons = Shuffle.of(fit.solution.responses.persons, ("group",), None).drawn(5)
     nested = _nested([each.solution for each in ct.invariance(fit).fits.values()])
     found = LinearTests.of(fit.solution, nested).pvalues([persons])[0]
     wanted = ct.invariance(crm(data.assign(g=persons.group), weights="w", covariates="x")).table["pvalue"]
@@ -149,7 +149,7 @@ def test_the_closed_form_scores_are_the_engines():
 
 def test_whole_clusters_swap_labels_within_strata():
     persons, strata = persons_of(group=ROWS // 5 % 2, cluster=ROWS // 5, weights=ROWS % 5), ROWS // 50
-    drawn = Shuffle.of(persons, "group", strata).drawn(0)
+    drawn = Shuffle.of(persons, ("group",), strata).drawn(0)
     table = pd.DataFrame({"new": drawn.group, "old": persons.group, "cluster": ROWS // 5, "stratum": strata})
     table = table[persons.counted]
     assert table.groupby("cluster")["new"].nunique().eq(1).all() and (table["new"] != table["old"]).any()
@@ -159,7 +159,7 @@ def test_whole_clusters_swap_labels_within_strata():
 
 def test_covariates_move_together_and_each_at_its_own_level():
     persons = persons_of(cluster=ROWS // 5, school=ROWS // 5 % 3, age=ROWS * 1.0, square=ROWS**2.0)
-    school, age, square = Shuffle.of(persons, "covariates", None).drawn(0).covariates
+    school, age, square = Shuffle.of(persons, ("covariates",), None).drawn(0).covariates
     assert np.ptp(school.reshape(-1, 5), 1).max() == 0 and (school != ROWS // 5 % 3).any()
     assert (age // 5 == ROWS // 5).all() and (age != ROWS).any() and (square == age**2).all()
 
@@ -174,7 +174,7 @@ def test_covariates_move_together_and_each_at_its_own_level():
 )
 def test_too_little_to_permute(columns, strata, message):
     with pytest.raises(ct.DataError, match=message):
-        Shuffle.of(persons_of(**columns), "group", strata)
+        Shuffle.of(persons_of(**columns), ("group",), strata)
 
 
 def test_groups_with_steps_of_their_own_get_one_grid():

@@ -155,8 +155,11 @@ def cautions(solution: Solution) -> list[ContirtWarning]:
                 "infinite. item_params() and scores hold. Merge the factor with its predictors, or remove a path."
             )
         )
+    remedy = "Merge them, or drop one."
+    if table.has_units:
+        remedy = "That is common where persons or clusters are few, or differ little. The other estimates stand."
     for subject in _improper(solution):
-        found.append(HeywoodWarning(f"In the estimates {subject} are perfectly correlated. Merge them, or drop one."))
+        found.append(HeywoodWarning(f"In the estimates {subject} are perfectly correlated. {remedy}"))
     if steps := steep_items(solution):
         found.append(
             HeywoodWarning(

@@ -108,6 +108,8 @@ def align(fit: Fit, *, level: float = 0.001) -> Alignment:
 def _require_alignable(solution: Solution) -> None:
     if solution.table.layout.moderators:
         raise ModelError("ct.align aligns groups, and this fit has moderators too. Leave them out, or use ct.dif.")
+    if solution.table.has_units:
+        raise ModelError("ct.align aligns independent groups of one level. Use ct.dif, or ct.crm with cluster=.")
     responses, spec = solution.responses, solution.spec
     table = build_table(responses, replace(spec, equal=()))
     loads = table.acts.loadings & table.answered[..., None]

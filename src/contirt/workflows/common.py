@@ -27,19 +27,20 @@ def solution_of(fit: Any, workflow: str, estimator: str = "ct.crm or ct.rasch") 
 
 
 def require_groups(solution: Solution, workflow: str, remedy: str = "Fit the model with group=.") -> None:
-    """Refuse a fit without observed groups."""
+    """Refuse a fit without observed groups, occasions or moderators."""
     if solution.table.is_mixture:
         raise ModelError(
             f"{workflow} needs observed groups, and this fit has latent classes. Fit mixtures with different equal= "
             "or free=, and give them to ct.compare."
         )
-    if solution.responses.persons.group is None:
+    if not solution.responses.persons.roles.are_compared:
         raise ModelError(f"{workflow} compares groups, and this fit has none. {remedy}")
 
 
 def require_items_only(solution: Solution, workflow: str) -> None:
     """Refuse a model that is more than items on factors, or whose scale rests on markers."""
-    if solution.spec.preset.is_lavaan or solution.table.reduced or solution.responses.coding.unbounded.any():
+    is_structural = solution.table.reduced and not solution.table.variables.hidden
+    if solution.spec.preset.is_lavaan or is_structural or solution.responses.coding.unbounded.any():
         raise ModelError(
             f"{workflow} compares the items of a measurement model. Fit that part with ct.crm(model=), or test this "
             "model's equalities with fit.score_test() and what it omits with fit.modindices()."

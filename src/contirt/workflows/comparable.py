@@ -125,9 +125,28 @@ def nesting_obstacle(restricted: Solution, general: Solution) -> str | None:
         return "a binary item has another curve where its residual is correlated (test that by fit.t_test)"
     if inner.npar == outer.npar:
         return "they have equally many parameters"
+    if (inner.has_units or outer.has_units) and (obstacle := _unit_obstacle(restricted, general)):
+        return obstacle
     if inner.layout.moderators or outer.layout.moderators:
         return _moderated_obstacle(restricted, general)
     return _obstacle_in_blocks(restricted, general)
+
+
+def _unit_obstacle(restricted: Solution, general: Solution) -> str | None:
+    """What rows share must nest too."""
+    inner, outer = restricted.table, general.table
+    units = [each.responses.persons.units for each in (restricted, general)]
+    pairs = zip(units, _matched_rows(restricted.responses, general.responses), strict=True)
+    codes = [pd.factorize(own.of_rows[rows])[0] for own, rows in pairs if own is not None]
+    if len(codes) < 2 or not _same(*codes) or inner.layout.occasions != outer.layout.occasions:
+        return "they join the rows into different persons or clusters"
+    if general.spec.growth and not 0 < restricted.spec.growth <= general.spec.growth:
+        return "the larger model has the stricter curve of growth"
+    if inner.acts.repeats.any() and not outer.acts.repeats.any():
+        return "only the smaller model has lagged residuals"
+    if restricted.spec.growth and general.spec.growth > restricted.spec.growth:
+        return "the curve's variance is zero in the smaller model, which is a boundary (see bic, and its mean by fit.t_test)"
+    return None
 
 
 def _moderated_obstacle(restricted: Solution, general: Solution) -> str | None:

@@ -57,7 +57,7 @@ class Curvature:
         """At the solution's estimates, which need not have the layout of the scope."""
         problem, wanted = solution.problem, scope.wanted
         values = solution.parameters.laid_out(wanted.layout)
-        table = replace(problem.table, free=_each_free(wanted.cells, values).free, values=values)
+        table = replace(problem.table, free=each_free(wanted.cells, values).free, values=values)
         wider, x = replace(problem, table=table), values.cells[wanted.cells]
         footing, place = wanted.layout.filled(0.0, len(table.blocks)), np.cumsum(wanted.cells.any(0)) - 1
         footing.cells[wanted.cells] = wider.objective.evaluate(x, curvature=True, starts=solution.sites).curvature
@@ -67,7 +67,7 @@ class Curvature:
             batches[int(batch.group)].append(batch)
         for block, own in batches.items():
             chosen = wanted.cells & (np.arange(len(table.blocks)) == block)[:, None]
-            objective = replace(problem.objective, cells=_each_free(chosen, values), batches=own)
+            objective = replace(problem.objective, cells=each_free(chosen, values), batches=own)
             among = place[wanted.cells[block]]
             information[block][np.ix_(among, among)] = objective.information(values.cells[chosen], solution.sites)
         if scope.persons is None:
@@ -99,7 +99,8 @@ class Curvature:
         return result
 
 
-def _each_free(chosen: Array, values: Parameters) -> CellMap:
+def each_free(chosen: Array, values: Parameters) -> CellMap:
+    """The map in which each `chosen` cell is a parameter, and the others have their `values`."""
     positions = np.cumsum(chosen).reshape(chosen.shape) - 1
     return CellMap(Parameters(values.layout, np.where(chosen, positions, FIXED)), values)
 

@@ -13,6 +13,7 @@ import pandas as pd
 from contirt.arrays import Array, Seed
 from contirt.data.columns import as_names, locate
 from contirt.errors import ModelError, listed, require_choice, require_level
+from contirt.inference.multiplicity import ADJUSTMENTS, adjusted
 from contirt.inference.solution import Solution
 from contirt.results import Fit, announced
 from contirt.workflows.common import printed, require_groups, require_items_only, solution_of
@@ -22,7 +23,6 @@ from contirt.workflows.dif_search import Hypotheses, ItemTests, purify, scan
 from contirt.workflows.drafts import Draft
 from contirt.workflows.permutation import Permutations
 
-ADJUSTMENTS = ("holm", "bonferroni", "fdr_bh", "fdr_by", "none")
 _MOST_PRINTED = 60  # items, beyond which the clearest are shown
 
 
@@ -87,17 +87,17 @@ def dif(
     random_state: Seed = None,
     n_jobs: int | None = None,
 ) -> Dif:
-    """Test whether each item works differently between groups, for persons of equal θ.
+    """Test whether each item works differently between groups or occasions, or along moderators, at equal θ.
 
     The uniform test frees the item's b, and the non-uniform one then its α. Their joint test decides the flag. A fit
-    with covariates and no groups gets the MIMIC test instead: a direct effect of the covariates on the item.
+    with only covariates gets the MIMIC test instead: a direct effect of the covariates on the item.
     The tests are likelihood ratios, or score tests if the fit is pooled.
 
     Parameters
     ----------
     fit
-        A fit with `group=` or covariates. The tests are scaled if it has robust errors. Items in its `free=` or
-        `direct=` are tested, but are never anchors and stay released.
+        A fit with groups, occasions, moderators or covariates. The tests are scaled if it has robust errors. Items in
+        its `free=` or `direct=` are tested, but are never anchors and stay released.
     anchors
         Items known to be free of DIF, which are not tested. By default they are found: items leave the anchors one
         at a time, the worst first, while their test is significant by Holm's rule. That assumes that most items
@@ -126,17 +126,17 @@ def dif(
     require_items_only(solution, "ct.dif")
     require_choice("adjust", adjust, ADJUSTMENTS)
     require_level(level)
-    if len(solution.table.blocks) == 1 and solution.table.covariates:
+    if len(solution.table.blocks) == 1 and solution.table.covariates and not solution.table.layout.moderators:
         hypotheses = Hypotheses.for_covariates(solution)
     else:
-        require_groups(solution, "ct.dif", "Fit the model with group=, or with covariates=.")
+        require_groups(solution, "ct.dif", "Fit the model with group=, moderators= or covariates=.")
         hypotheses = Hypotheses.for_groups(solution)
     if not hypotheses.steps:
         raise ModelError(
             "No item is left to test: each has a fixed or labelled b, or was seen by one group only. "
             "Constrain fewer in fixed= and model=."
         )
-    shuffles = Permutations.of(solution, hypotheses.compared, permutations, random_state, n_jobs)
+    shuffles = Permutations.of(solution, hypotheses.option == "direct", permutations, random_state, n_jobs)
     if shuffles and 1 / (1 + shuffles.count) > level:
         raise ModelError(
             f"With permutations={shuffles.count} no p-value can reach level={level:g}, so no item could be flagged. "
@@ -159,7 +159,7 @@ def dif(
     coding, links = solution.responses.coding, hypotheses.links
     rows = [tests.get(item, ItemTests()) for item in coding.items]
     table = _test_table(rows, coding.index)
-    table.insert(3, "p_adjusted", _adjusted(table["pvalue"].to_numpy(), adjust))
+    table.insert(3, "p_adjusted", adjusted(table["pvalue"].to_numpy(), adjust))
     table.insert(4, "flagged", table["p_adjusted"] < level)
     table.insert(5, "anchor", links & np.array([item not in out for item in coding.items]))
     of_permutations = _add_permuted(table, shuffles, hypotheses, effects, baseline, adjust, level) if shuffles else ()
@@ -196,7 +196,7 @@ def _add_permuted(
         tests, nested = partial(_pvalues, hypotheses, effects, items), hypotheses.nested(baseline.finished, items)
         found = shuffles.run(baseline.finished, tests, nested)
         own, notes = found.pvalues(), found.notes
-        columns[:, tested] = own, found.stepped_down() if adjust in ("holm", "bonferroni") else _adjusted(own, adjust)
+        columns[:, tested] = own, found.stepped_down() if adjust in ("holm", "bonferroni") else adjusted(own, adjust)
     table.insert(4, "pvalue_permuted", columns[0])
     table.insert(5, "p_adjusted_permuted", columns[1])
     table["flagged"] = columns[1] <= level
@@ -211,15 +211,6 @@ def _pvalues(hypotheses: Hypotheses, effects: Effects, items: list[Hashable], ba
     else:
         tests = scan(hypotheses, None, hypotheses.start, items, n_jobs=1)
     return np.array([tests[item].overall.pvalue for item in items])
-
-
-def _adjusted(pvalues: Array, method: str) -> Array:
-    from statsmodels.stats.multitest import multipletests
-
-    adjusted, tested = pvalues.copy(), ~np.isnan(pvalues)
-    if method != "none" and tested.any():
-        adjusted[tested] = multipletests(pvalues[tested], method=method)[1]
-    return adjusted
 
 
 def _studied(hypotheses: Hypotheses, anchors: list[Hashable]) -> list[Hashable]:

@@ -9,26 +9,31 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array
+from contirt.data.persons import Covariates
 from contirt.data.responses import Responses
 from contirt.inference.solution import Solution
+from contirt.model.links import moderated
 from contirt.model.parameters import Parameters
 from contirt.scoring.curves import Curves
 from contirt.workflows.common import standard_points
 
 COLUMNS = ["effect", "std_effect", "unsigned_effect", "std_unsigned_effect"]
 
+Contrast = tuple[Parameters, Parameters, Array]  # focal, reference, and the items that both have
+
 
 @dataclass(frozen=True, eq=False)
 class Effects:
-    """Contrasts of each focal group with the reference, or of two values of each covariate."""
+    """Contrasts of each focal group with the reference, or of two values of each moderator or covariate."""
 
     labels: pd.Index
     item_sd: Array  # of the raw responses, within groups
 
     @classmethod
     def of(cls, solution: Solution) -> Effects:
-        """Those of a fit with groups, or else with covariates."""
-        labels = solution.table.blocks[1:] or solution.table.covariates
+        """Those of a fit with groups or moderators, or else with covariates."""
+        terms = solution.responses.persons.roles.moderators.terms
+        labels = (*solution.table.blocks[1:], *(name for _, name in terms)) or solution.table.covariates
         return cls(pd.Index(labels, name="focal", tupleize_cols=False), _within_sd(solution.responses))
 
     def of_item(self, solution: Solution, item: Hashable) -> Array:
@@ -60,9 +65,9 @@ def _sizes(gaps: Array, weights: Array, sd: Array) -> list[Array]:
 
 def _expected_scores(solution: Solution, parameters: Parameters, items: Array) -> tuple[Array, Array, Array]:
     """(contrasts, points, items) under the focal and the reference parameters, and the points' weights."""
-    contrasts = _groups if len(solution.table.blocks) > 1 else _covariates
-    focal, reference, compared = zip(*contrasts(solution, parameters), strict=True)
-    layout, (standard, weights) = focal[0].layout, standard_points(parameters.layout.factors)
+    contrasts = [*_groups(solution, parameters), *_moderators(solution, parameters)]
+    focal, reference, compared = zip(*contrasts or _covariates(solution, parameters), strict=True)
+    layout, (standard, weights) = focal[0].layout, standard_points(focal[0].layout.factors)
     both = Parameters(layout, np.array([[each.cells for each in side] for side in (focal, reference)]))
     # On the focal θ's standard scale all share their points, so each side of each contrast is just further items.
     both.intercepts[:] += (both.loadings @ both.means[0, ..., None])[..., 0]
@@ -75,36 +80,57 @@ def _expected_scores(solution: Solution, parameters: Parameters, items: Array) -
     return scores[0], scores[1], weights
 
 
-def _groups(solution: Solution, parameters: Parameters) -> Iterator[tuple[Parameters, Parameters, Array]]:
-    """Only α and b are swapped, so a group's own residual variances don't count as DIF."""
+def _swapped(own: Parameters, columns: Array) -> Parameters:
+    """With α and b from these columns of `by_item`. Residual variances stay, so that they don't count as DIF."""
+    swapped, given = own.copy(), own.layout.factors + 1
+    swapped.coefs[:given], swapped.extras[:] = columns[:given], columns[len(own.coefs) + 1 :]
+    return swapped
+
+
+def _groups(solution: Solution, parameters: Parameters) -> Iterator[Contrast]:
+    """At the origin of any moderators."""
     table, (mean, cov) = solution.table, solution.covariate_moments
-    layout = table.layout
+    parameters = _at(parameters, np.zeros(table.layout.moderators))
     first = table.answered.argmax(0)  # stands in for the reference where that never saw the item
-    borrowed = parameters.by_item[first, :, np.arange(layout.items)].T
+    borrowed = parameters.by_item[first, :, np.arange(table.layout.items)].T
     for block in range(1, len(table.blocks)):
-        swapped = parameters[block].copy()
-        swapped.coefs[: layout.factors + 1] = borrowed[: layout.factors + 1]
-        swapped.extras[:] = borrowed[len(swapped.coefs) + 1 :]
-        own, other = (each.marginal(mean[block], cov[block]) for each in (parameters[block], swapped))
+        pair = parameters[block], _swapped(parameters[block], borrowed)
+        own, other = (each.marginal(mean[block], cov[block]) for each in pair)
         yield own, other, table.answered[block] & (first != block)
 
 
-def _covariates(solution: Solution, parameters: Parameters) -> Iterator[tuple[Parameters, Parameters, Array]]:
-    """A level against the first, the higher of two values against the lower, or else a rise of one SD."""
+def _moderators(solution: Solution, parameters: Parameters) -> Iterator[Contrast]:
+    """In the first block."""
+    persons, (mean, cov) = solution.responses.persons, (moment[0] for moment in solution.covariate_moments)
+    values, origin = persons.moderators[:, persons.counted], np.zeros(len(persons.moderators))
+    for ends in _ends(persons.roles.moderators, values, origin, np.ones(len(origin))):
+        high, low = (_at(parameters, end)[0] for end in ends)
+        yield high.marginal(mean, cov), _swapped(high, low.by_item).marginal(mean, cov), solution.table.answered[0]
+
+
+def _covariates(solution: Solution, parameters: Parameters) -> Iterator[Contrast]:
     persons, parameters = solution.responses.persons, parameters[0]
     mean, cov = (moment[0] for moment in solution.covariate_moments)
-    overall, columns = parameters.marginal(mean, cov), [column for column, _ in persons.roles.covariates.terms]
-    for term, values in enumerate(persons.covariates[:, persons.counted]):
-        ends = values.max(), values.min()
-        if not np.isin(values, ends).all():
-            ends = tuple(mean[term] + np.sqrt(cov[term, term]) * np.array([0.5, -0.5]))
-        pair = []
-        for end in ends:
-            at = np.where([column == columns[term] for column in columns], 0.0, mean)
-            at[term] = end
-            pair.append(overall.copy())
-            pair[-1].coefs[:] = parameters.marginal(at, cov).coefs
-        yield pair[0], pair[1], solution.table.answered[0]
+    for ends in _ends(persons.roles.covariates, persons.covariates[:, persons.counted], mean, np.sqrt(np.diag(cov))):
+        high, low = (parameters.marginal(mean, cov).copy() for _ in ends)
+        high.coefs[:], low.coefs[:] = (parameters.marginal(end, cov).coefs for end in ends)
+        yield high, low, solution.table.answered[0]
+
+
+def _ends(predictors: Covariates, values: Array, centre: Array, sds: Array) -> Iterator[Array]:
+    """(2, terms) for each term: a level and the first, the higher of two values and the lower, or a rise of one SD."""
+    columns = [column for column, _ in predictors.terms]
+    for term, own in enumerate(values):
+        ends, extremes = (
+            np.tile(centre * [column != columns[term] for column in columns], (2, 1)),
+            (own.max(), own.min()),
+        )
+        ends[:, term] = extremes if np.isin(own, extremes).all() else centre[term] + sds[term] * np.array([0.5, -0.5])
+        yield ends
+
+
+def _at(parameters: Parameters, moderators: Array) -> Parameters:
+    return moderated(parameters, moderators[:, None])[0] if len(moderators) else parameters
 
 
 def _within_sd(responses: Responses) -> Array:

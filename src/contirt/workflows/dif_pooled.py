@@ -22,6 +22,7 @@ from contirt.inference.sandwich import unit_scores
 from contirt.inference.solution import Solution
 from contirt.likelihood.objective import Objective
 from contirt.model.defaults import numbers_of
+from contirt.model.moderation import seen_terms
 from contirt.model.rows import FIXED, Rows
 from contirt.model.table import MOST_PARAMETERS
 from contirt.model.widened import Widened
@@ -76,10 +77,7 @@ def scan_pooled(
     if not found:
         return results
     table, embedding = baseline.table, wider.embedding(baseline.table)
-    x, objective = (
-        embedding @ baseline.x,
-        Objective(wider, baseline.problem.batches.stacked, baseline.problem.integration),
-    )
+    x, objective = embedding @ baseline.x, baseline.problem.objective_of(wider, wider.reduced)
     # ψ is taken as known: its observed information with the rest would grow with the very differences that are tested.
     kept = np.flatnonzero(~baseline.held & ~np.isin(np.arange(table.size), table.free.psi))
     embedding, cov = embedding[:, kept], Factorisation.damped(baseline.information[np.ix_(kept, kept)]).inverse()
@@ -154,22 +152,25 @@ def _widened(baseline: Solution, added: Rows | None = None) -> Widened:
 def _by_group(
     hypotheses: Hypotheses, baseline: Solution, items: list[Hashable]
 ) -> tuple[Widened, dict[Hashable, _Differences]]:
-    """Between the group that answered an item most, and each other that has enough responses to it."""
+    """Between the group that answered an item most and each other that has enough responses, and along moderators."""
     wider, table, found = _widened(baseline), baseline.table, {}
+    wider = wider.with_item_trends(seen_terms(baseline.responses)) if table.layout.moderators else wider
     for item in items:
         counts = baseline.responses.item_counts[:, (place := table.items.index(item))]
         others = np.flatnonzero((counts >= FEWEST_RESPONSES) & (np.arange(len(counts)) != counts.argmax()))
-        slopes = wider.free.loadings[:, place].T[: None if len(hypotheses.steps[item]) > 2 else 0]
-        kinds = np.array([each for each in (wider.free.intercepts[:, place], *slopes) if (each[others] >= 0).all()])
-        if len(others) and len(kinds):
-            weights = np.eye(len(counts))[others] - counts[others, None] / counts.sum()
-            directions = np.zeros((len(kinds), len(others), wider.size + 1))
-            for own, positions in zip(directions, kinds, strict=True):
-                own[:, positions] = weights
-            is_slope = np.repeat(kinds[:, others[0]] != wider.free.intercepts[others[0], place], len(others))
-            bases = kinds[:, counts.argmax()].repeat(len(others))
-            directions = directions.reshape(len(bases), -1)[:, :-1]
-            found[item] = _Differences(kinds[:, others].ravel(), bases, is_slope, sparse.csr_array(directions))
+        slopes = np.flatnonzero(table.measures[:, place].any(0)) if len(hypotheses.steps[item]) > 2 else ()
+        weights, parts = np.eye(len(counts))[others] - counts[others, None] / counts.sum(), []
+        for row in (intercept := table.layout.factors, *slopes):
+            positions, trends = wider.free.coefs[:, row, place], wider.free.trends.coefs[:, :, row, place]
+            for other, own in zip(others, weights, strict=True) if (positions[others] >= 0).all() else ():
+                direction = np.bincount(positions + 1, own, wider.size + 1)[1:]
+                parts.append((positions[other], positions[counts.argmax()], row != intercept, direction))
+            parts += [
+                (each, -1, row != intercept, np.arange(wider.size) == each) for each in np.unique(trends[trends >= 0])
+            ]
+        if parts:
+            places, bases, is_slope, directions = map(np.array, zip(*parts, strict=True))
+            found[item] = _Differences(places, bases, is_slope, sparse.csr_array(directions, dtype=float))
     return wider, found
 
 

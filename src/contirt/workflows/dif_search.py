@@ -14,13 +14,12 @@ from contirt.data.items import FEWEST_RESPONSES
 from contirt.errors import DataError, ModelError, shown
 from contirt.inference.likelihood_ratio import RatioTest
 from contirt.inference.solution import Solution
-from contirt.model.cells import CellMap
 from contirt.model.parameters import Parameters
 from contirt.model.rows import FIXED
 from contirt.model.table import ParameterTable, build_table
 from contirt.parallel import ONE_BLAS_THREAD, run_tasks
 from contirt.workflows.common import refit
-from contirt.workflows.curvature import Scope
+from contirt.workflows.curvature import Scope, each_free
 from contirt.workflows.dif_effects import Effects
 from contirt.workflows.drafts import Draft, is_significant, ratio
 from contirt.workflows.permutation_linear import Nested
@@ -38,12 +37,16 @@ def _tied(table: ParameterTable) -> dict[str, Array]:
     return {"alpha": np.any(tied.loadings, 1), "b": tied.intercepts, "a": tied.psi}
 
 
+def _links(table: ParameterTable) -> Array:
+    """The items that persons of more than one kind saw."""
+    return table.answered.sum(0) >= (1 if table.layout.moderators else min(len(table.blocks), 2))
+
+
 @dataclass(frozen=True, eq=False)
 class Hypotheses:
     """For each item that can be tested, the values of `free=` or `direct=` that release it step by step."""
 
     option: str  # the field of the specification
-    compared: str  # the field of `Persons` that the tests compare them by
     steps: Mapping[Hashable, list[tuple[Hashable, ...]]]  # no DIF, uniform DIF, and perhaps non-uniform DIF
     shared: Solution  # the user's model, with α and b shared but for their own exceptions
 
@@ -67,12 +70,12 @@ class Hypotheses:
                 held |= {name for name in ("alpha", "b") if tied[name][place] and name not in freed}
                 if tied["a"][place] and "a" in equal and "a" not in freed:
                     held.add("alpha")  # freeing it would free a
-            if table.answered[:, place].sum() > 1 and "b" not in held:
+            if _links(table)[place] and "b" not in held:
                 kept = ("a",) if "a" in freed else ()
                 steps[item] = [kept, (*kept, "b")]
                 if "alpha" in equal and "alpha" not in held:
                     steps[item].append(("alpha",))
-        return cls("free", "group", steps, refit(solution, equal=equal, fixed=fixed))
+        return cls("free", steps, refit(solution, equal=equal, fixed=fixed))
 
     @classmethod
     def for_covariates(cls, solution: Solution) -> Hypotheses:
@@ -91,7 +94,7 @@ class Hypotheses:
                 continue
             kept = tuple(column for column in spec.direct.get(item, ()) if column not in columns)
             steps[item] = [kept, (*kept, *columns)]
-        return cls("direct", "covariates", steps, solution)
+        return cls("direct", steps, solution)
 
     @cached_property
     def given(self) -> Freed:
@@ -114,13 +117,12 @@ class Hypotheses:
     @cached_property
     def links(self) -> Array:
         """Which items could be anchors: with groups, those that more than one saw."""
-        answered = self.shared.table.answered
-        return answered.sum(0) >= min(len(answered), 2)
+        return _links(self.shared.table)
 
     def spare_anchors(self, out: frozenset[Hashable]) -> Array:
         """Which items could leave the anchors, after `out`, with enough left on each of their factors."""
         table = self.shared.table
-        loads, anchors = np.any(table.acts.loadings, 0), self.links & [item not in out for item in table.items]
+        loads, anchors = table.measures.any(0), self.links & [item not in out for item in table.items]
         short = loads[anchors].sum(0) <= FEWEST_ANCHORS
         return anchors & ~loads[:, short].any(1) & [item in self.steps for item in table.items]
 
@@ -194,8 +196,9 @@ def scan(
 
 
 def _test_item(hypotheses: Hypotheses, effects: Effects | None, baseline: Draft, item: Hashable) -> ItemTests:
-    counts = baseline.estimates.responses.item_counts[:, baseline.estimates.table.items.index(item)]
-    if (counts >= FEWEST_RESPONSES).sum() < min(len(counts), 2):
+    table = baseline.estimates.table
+    counts = baseline.estimates.responses.item_counts[:, table.items.index(item)]
+    if (counts >= FEWEST_RESPONSES).sum() < (1 if table.layout.moderators else min(len(counts), 2)):
         return ItemTests(is_thin=True)
     steps = hypotheses.steps[item]
     try:
@@ -275,11 +278,15 @@ def _most_strained(hypotheses: Hypotheses, baseline: Solution, out: frozenset[Ha
     table, layout, spare = baseline.table, baseline.table.layout, hypotheses.spare_anchors(out)
     if not spare.any() or (hypotheses.option == "direct" and not layout.direct):
         return None
-    cells = baseline.parameters.cells
-    every_cell = CellMap(Parameters(layout, np.arange(cells.size).reshape(cells.shape)), table.values)
-    found = replace(baseline.problem.objective, cells=every_cell).evaluate(
-        cells.ravel(), curvature=True, starts=baseline.sites
-    )
-    strain = Parameters(layout, (found.gradient**2 / np.maximum(found.curvature, 1e-12)).reshape(cells.shape)).coefs
-    pulls = strain[:, layout.factors + 1 :] if hypotheses.option == "direct" else strain * (table.free.coefs >= 0)
-    return table.items[int(np.where(spare, pulls.sum((0, 1)), -1).argmax())]
+    chosen, first = layout.filled(False, len(table.blocks)), layout.factors + 1
+    if hypotheses.option == "direct":
+        chosen.coefs[:, first:] = True
+    else:
+        chosen.coefs[:] = table.free.coefs >= 0
+        chosen.trends.coefs[:] = chosen.coefs[:, None]
+    cells = each_free(chosen.cells, baseline.parameters)
+    objective = baseline.problem.objective_of(cells, None)
+    found = objective.evaluate(cells.average(baseline.parameters), curvature=True, starts=baseline.sites)
+    strain = Parameters(layout, np.append(found.gradient**2 / np.maximum(found.curvature, 1e-12), 0)[cells.free.cells])
+    pulls = strain.coefs.sum((0, 1)) + strain.trends.coefs.sum((0, 1, 2))
+    return table.items[int(np.where(spare, pulls, -1).argmax())]

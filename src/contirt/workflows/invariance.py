@@ -62,7 +62,7 @@ def invariance(
     Parameters
     ----------
     fit
-        A fit with `group=`, at any level. The tests are scaled if it has robust errors.
+        A fit with groups, occasions or moderators, at any level. The tests are scaled if it has robust errors.
     permutations
         Repeat the tests this many times with the group labels shuffled, for p-values that hold in small groups.
         Labels move among whole clusters if groups are made of clusters, else within clusters, and within strata.
@@ -80,14 +80,14 @@ def invariance(
     require_groups(solution, "ct.invariance")
     require_unpooled(solution, "ct.invariance")
     require_untied(solution, "ct.invariance")
-    shuffles = Permutations.of(solution, "group", permutations, random_state, n_jobs)
+    shuffles = Permutations.of(solution, False, permutations, random_state, n_jobs)
     known = solution.spec.preset.among({"alpha", "b", "a" if solution.table.family.has_variance.any() else None})
     levels = {
         name: tuple(each for each in equal if each in known)
         for name, equal in LEVELS.items()
         if not equal or equal[-1] in known
     }
-    solutions = _climb(solution, list(levels.values()))
+    solutions = _climb(refit(solution, growth=0), list(levels.values()))
     fits = {name: fit if each is solution else announced(each) for name, each in zip(levels, solutions, strict=True)}
     tests = [likelihood_ratio(restricted, general) for general, restricted in pairwise(solutions)]
     table = comparison_table(solutions, tests, pd.Index(list(levels), name="level"))
@@ -102,6 +102,8 @@ def invariance(
     if solution.spec.se == "robust":
         table = table.join(measures[["chisq_scaled", "cfi_scaled", "rmsea_scaled", "cfi_robust", "rmsea_robust"]])
         notes.append("chisq_diff is scaled, because the fit has robust errors.")
+    if solution.spec.growth:
+        notes.append("Growth needs one scale, so here theta's means and covariances over time are free.")
     if shuffles:
         permuted = shuffles.run(solution, partial(_pvalues, list(levels.values())), _nested(solutions))
         table.insert(list(table).index("pvalue") + 1, "pvalue_permuted", [np.nan, *permuted.pvalues()])
@@ -127,7 +129,12 @@ def _nested(solutions: list[Solution]) -> Nested:
 
 def _climb(solution: Solution, levels: list[tuple[str, ...]]) -> list[Solution]:
     """The solution of each level, the loosest first."""
-    solutions = [refit(solution, equal=equal) for equal in levels]
+    if solution.table.layout.moderators:  # see `nesting_trends`
+        solutions = [refit(solution, equal=levels[-1])]
+        for equal in levels[-2::-1]:
+            solutions.insert(0, refit(solution if equal == solution.spec.equal else solutions[0], equal=equal))
+    else:
+        solutions = [refit(solution, equal=equal) for equal in levels]
     for place in reversed(range(len(levels) - 1)):
         # A level that fits worse than a stricter one is at a local maximum, which a start from there avoids.
         if solutions[place].llf < solutions[place + 1].llf - 1e-3:

@@ -67,15 +67,21 @@ class Permutations:
 
     @classmethod
     def of(
-        cls, solution: Solution, compared: str, permutations: int | None, random_state: Seed, n_jobs: int | None
+        cls, solution: Solution, of_covariates: bool, permutations: int | None, random_state: Seed, n_jobs: int | None
     ) -> Permutations | None:
-        """None if none are asked for. `compared` is the field of `Persons` to shuffle."""
+        """None if none are asked for. They are of the groups and moderators, or else `of_covariates`."""
         require_jobs(n_jobs)
         rng, persons = seeded(random_state), solution.responses.persons
         if permutations is None:
             return None
         require_count("permutations", permutations)
-        return cls(int(permutations), Shuffle.of(persons, compared, strata=None), rng, n_jobs)
+        if persons.roles.timeline:
+            raise ModelError(
+                "A person's occasions have an order, so they cannot be exchanged. Leave permutations= out."
+            )
+        present = {"group": persons.group is not None, "moderators": len(persons.moderators) > 0}
+        compared = ("covariates",) if of_covariates else tuple(name for name in present if present[name])
+        return cls(int(permutations), Shuffle.of(persons, compared, persons.stratum), rng, n_jobs)
 
     def run(self, solution: Solution, tests: Callable[[Solution], Array], nested: Nested) -> Permuted:
         """`tests` gives the p-values from the solution's model on any data. `nested` states the same tests."""

@@ -13,7 +13,8 @@ from contirt.data.persons import Persons
 from contirt.data.responses import Responses
 from contirt.errors import DataError
 
-COMPARED = {"group": "the group labels", "covariates": "the covariates"}  # fields of `Persons`
+# Fields of `Persons`.
+COMPARED = {"group": "the group labels", "covariates": "the covariates", "moderators": "the moderators"}
 FEWEST_ARRANGEMENTS = 40  # each may tie with its mirror image, so with fewer no p-value is sure to reach 0.05
 LEAST_MOVABLE = 0.1  # of the persons
 
@@ -58,17 +59,17 @@ class _Exchange:
 
 @dataclass(frozen=True, eq=False)
 class Shuffle:
-    """Of one field of `persons`, whose last axis runs over them. All else stays with the responses."""
+    """Of some fields of `persons`, which move together. All else stays with the responses."""
 
     persons: Persons
-    compared: str
+    compared: tuple[str, ...]
     exchanges: tuple[_Exchange, ...]
 
     @classmethod
-    def of(cls, persons: Persons, compared: str, strata: Array | None) -> Shuffle:
+    def of(cls, persons: Persons, compared: tuple[str, ...], strata: Array | None) -> Shuffle:
         """What is constant within clusters moves among them, and the rest within them; both within `strata`, by row."""
         rows = np.flatnonzero(persons.counted)
-        values, each = np.atleast_2d(getattr(persons, compared))[:, rows], np.arange(len(rows))
+        values, each = np.vstack([getattr(persons, name) for name in compared])[:, rows], np.arange(len(rows))
         stratum = np.zeros(len(rows), dtype=int) if strata is None else np.unique(strata[rows], return_inverse=True)[1]
         where = "" if strata is None else " within strata"
         if persons.roles.cluster is None or persons.cluster is None:
@@ -82,21 +83,26 @@ class Shuffle:
             ]
         exchanges = tuple(_Exchange.of(values, *way) for way in ways if way[0].any())
         for exchange in exchanges:
-            exchange.require_room(COMPARED[compared])
+            exchange.require_room(_in_words(compared))
         return cls(persons, compared, exchanges)
 
     def __str__(self) -> str:
-        return f"{COMPARED[self.compared]} {' and '.join(exchange.name for exchange in self.exchanges)}"
+        return f"{_in_words(self.compared)} {' and '.join(exchange.name for exchange in self.exchanges)}"
 
     def drawn(self, seed: int | None) -> Persons:
         """One permutation, or with no seed the persons as they are."""
         if seed is None:
             return self.persons
-        rng, values = np.random.default_rng(seed), getattr(self.persons, self.compared).copy()
-        rows = np.flatnonzero(self.persons.counted)
+        fields = {name: getattr(self.persons, name).copy() for name in self.compared}
+        rng, terms = np.random.default_rng(seed), [term for own in fields.values() for term in np.atleast_2d(own)]
         for exchange in self.exchanges:
-            np.atleast_2d(values)[exchange.terms[:, None], rows] = exchange.drawn(rng)
-        return replace(self.persons, **{self.compared: values}).normalised()
+            for term, values in zip(exchange.terms, exchange.drawn(rng), strict=True):
+                terms[term][self.persons.counted] = values
+        return replace(self.persons, **fields).normalised()
+
+
+def _in_words(compared: tuple[str, ...]) -> str:
+    return " and ".join(COMPARED[name] for name in compared)
 
 
 def on_one_grid(responses: Responses, rng: np.random.Generator) -> Responses:
