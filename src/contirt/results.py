@@ -71,7 +71,7 @@ class Fit:
         return {"solution": self.solution}
 
     def __repr__(self) -> str:
-        size = f"{self.nobs:,} {'rows' if self.solution.table.layout.has_levels else 'persons'}, {len(self.solution.table.items):,} items"
+        size = f"{self.solution.counted}, {len(self.solution.table.items):,} items"
         return f"<{model_title(self.solution)}: {size}, log-likelihood {self.llf:.2f}>"
 
     @cached_property

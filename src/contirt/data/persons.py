@@ -2,155 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from contirt.arrays import Array, Matrix
-from contirt.data.columns import as_names, get_column, holds_numbers, match_labels, refuse_cell, to_labels, to_numbers
+from contirt.data.columns import as_names, get_column, holds_numbers, match_labels, refuse_cell, to_labels
 from contirt.data.design import nested, read_units, read_weights, shared_values, stratified_contrasts
+from contirt.data.predictors import Covariates, Moderators
+from contirt.data.roles import Roles
 from contirt.data.units import Occasion, Timeline, Units
 from contirt.errors import DataError, listed, shown
-
-MOST_LEVELS = 100
-_MOST_PLAIN_CODES = 20  # more whole numbers than this, held as text, are as likely a measurement such as age
-
-
-@dataclass(frozen=True)
-class Covariates:
-    """Columns that predict something, with the levels of those that are dummy-coded against their first."""
-
-    columns: tuple[Hashable, ...] = ()
-    levels: tuple[tuple[Hashable, ...] | None, ...] = ()
-
-    option: ClassVar[str] = "covariates="
-
-    @classmethod
-    def declare(cls, frame: pd.DataFrame, names: Sequence[Hashable]) -> Covariates:
-        """Numeric columns enter as they are, and the rest by their levels."""
-        return cls(tuple(names), tuple(_levels(get_column(frame, name, "covariates=")) for name in names))
-
-    @property
-    def terms(self) -> list[tuple[Hashable, str]]:
-        """The column and the name of each row of the design."""
-        return [
-            (column, name)
-            for column, levels in zip(self.columns, self.levels, strict=True)
-            for name in ([str(column)] if levels is None else [f"{column}[{level}]" for level in levels[1:]])
-        ]
-
-    def design(self, frame: pd.DataFrame) -> Array:
-        """(terms, persons), NaN where a person lacks the covariate."""
-        rows = []
-        for name, levels in zip(self.columns, self.levels, strict=True):
-            column = get_column(frame, name, self.option)
-            if levels is None:
-                rows.append(to_numbers(column))
-                refuse_cell(column, np.isinf(rows[-1]), "Correct it, or set it to NaN to leave the row out.")
-            else:
-                positions = match_labels(column, levels)
-                rows.extend(np.where(positions < 0, np.nan, positions == level) for level in range(1, len(levels)))
-        return np.array(rows).reshape(len(rows), len(frame))
-
-    def table(self, design: Array) -> dict[Hashable, Array]:
-        """The columns that `design` was made from."""
-        columns, first = {}, 0
-        for name, levels in zip(self.columns, self.levels, strict=True):
-            rows = design[first : (first := first + (1 if levels is None else len(levels) - 1))]
-            if levels is None:
-                columns[name] = rows[0]
-            else:
-                positions = np.nan_to_num(np.arange(1, len(levels)) @ rows, nan=-1).astype(int)
-                columns[name] = pd.Series([*levels, None], dtype=object).to_numpy()[positions]
-        return columns
-
-
-@dataclass(frozen=True)
-class Moderators(Covariates):
-    """Columns that parameters depend on. A numeric one enters the design in SDs from its mean."""
-
-    origins: tuple[float, ...] = ()  # of each term; 0 and 1 for a level
-    units: tuple[float, ...] = ()
-
-    option: ClassVar[str] = "moderators="
-
-    @classmethod
-    def declare(cls, frame: pd.DataFrame, names: Sequence[Hashable], weights: Array | None = None) -> Moderators:
-        """True and False are levels here, so that the scale is that of one of them."""
-        columns = [get_column(frame, name, cls.option) for name in names]
-        levels = tuple(_levels(each.astype("category") if each.dtype.kind == "b" else each) for each in columns)
-        raw = Covariates(tuple(names), levels)
-        values, is_level = raw.design(frame), np.array([bool(levels[names.index(name)]) for name, _ in raw.terms])
-        if not values.size or (weights is not None and not weights.any()):
-            return cls(raw.columns, levels, (0.0,) * len(values), (1.0,) * len(values))
-        origins = np.average(values, 1, weights)
-        units = np.sqrt(np.average((values - origins[:, None]) ** 2, 1, weights))
-        units[is_level | (np.ptp(values, 1) == 0)] = 1.0
-        return cls(raw.columns, levels, tuple((origins * ~is_level).tolist()), tuple(units.tolist()))
-
-    def design(self, frame: pd.DataFrame) -> Array:
-        return (super().design(frame) - np.reshape(self.origins, (-1, 1))) / np.reshape(self.units, (-1, 1))
-
-    def table(self, design: Array) -> dict[Hashable, Array]:
-        return super().table(design * np.reshape(self.units, (-1, 1)) + np.reshape(self.origins, (-1, 1)))
-
-
-@dataclass(frozen=True)
-class Roles:
-    """Which columns describe persons, and the labels that they had when the model was fitted."""
-
-    group: Hashable | None = None
-    groups: tuple[Hashable, ...] = ()  # the reference first
-    weights: Hashable | None = None
-    cluster: Hashable | None = None
-    covariates: Covariates = field(default_factory=Covariates)
-    class_covariates: Covariates = field(default_factory=Covariates)
-    moderators: Moderators = field(default_factory=Moderators)
-    strata: Hashable | None = None
-    stratum_labels: tuple[Hashable, ...] = ()
-    frequencies: Hashable | None = None
-    unit: tuple[Hashable, ...] = ()  # the columns of the person over time, or of a multilevel model's cluster
-    timeline: Timeline | None = None  # with it, the groups are occasions: `group` is its column, or that of their arms
-
-    @property
-    def occasions(self) -> int:
-        """Their number; 1 without a timeline."""
-        return len(self.timeline.labels) if self.timeline else 1
-
-    @property
-    def arms(self) -> tuple[Hashable, ...]:
-        """The labels of `group=`, which with a timeline are not the `groups`."""
-        if self.timeline is None:
-            return self.groups
-        return tuple(each.group for each in self.groups[:: self.occasions] if isinstance(each, Occasion))
-
-    @property
-    def group_columns(self) -> dict[Hashable, tuple[Hashable, ...]]:
-        """The columns that together give a row's group, and their labels. The last varies fastest."""
-        columns = {self.group: self.arms} if self.arms else {}
-        return columns | ({self.timeline.column: self.timeline.labels} if self.timeline else {})
-
-    def group_table(self, positions: Array) -> dict[Hashable, pd.Categorical]:
-        """Those columns for rows in these groups; missing at -1."""
-        columns = self.group_columns
-        places = (
-            np.unravel_index(np.maximum(positions, 0), [len(labels) for labels in columns.values()]) if columns else ()
-        )
-        return {
-            name: pd.Categorical.from_codes(np.where(positions < 0, -1, own), pd.Index(labels, tupleize_cols=False))
-            for (name, labels), own in zip(columns.items(), places, strict=True)
-        }
-
-    @property
-    def are_compared(self) -> bool:
-        """Whether parameters can differ between persons in a way that the data shows."""
-        return self.group is not None or bool(self.moderators.columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -255,7 +122,7 @@ class Persons:
         )
 
     def in_clusters(self, of_clusters: Sequence[Hashable]) -> Persons:
-        """With the clusters as units. The predictors `of_clusters` must not vary within one, nor the group or weight."""
+        """With the clusters as units. The group, the weight and the predictors `of_clusters` may not vary in one."""
         assert self.cluster is not None and self.cluster_labels is not None
         roles = self.roles
         unit = (*([] if roles.strata is None else [roles.strata]), roles.cluster)
@@ -319,7 +186,7 @@ class Persons:
         if self.weights is None:
             return self
         weights = np.zeros(len(self.used))
-        arms = self if self.roles.timeline is None else replace(self, group=self.group // self.roles.occasions)  # type: ignore[operator]
+        arms = self if self.group is None else replace(self, group=self.group // self.roles.occasions)
         for members in arms.members():
             if self.weights[members].size:
                 weights[members] = self.weights[members] / self.weights[members].mean()
@@ -380,10 +247,8 @@ class Persons:
 
     def _refuse_lonely(self, strata: Array) -> None:
         if len(strata):
-            labels, unit = (
-                [self.roles.stratum_labels[k] for k in strata],
-                "row" if self.roles.cluster is None else "cluster",
-            )
+            labels = [self.roles.stratum_labels[k] for k in strata]
+            unit = "row" if self.roles.cluster is None else "cluster"
             raise DataError(
                 f"Column {shown(self.roles.strata)} has a single {unit} in {'strata' if labels[1:] else 'stratum'} "
                 f"{listed(labels)}, and a variance needs two. Merge such a stratum with a similar one"
@@ -440,42 +305,3 @@ def _groups(column: pd.Series, used: Array) -> tuple[Array, tuple[Hashable, ...]
     present = np.bincount(positions[used], minlength=len(labels)) > 0
     ranks = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)
     return ranks[positions], tuple(label for label, flag in zip(labels, present, strict=True) if flag)
-
-
-def _levels(column: pd.Series) -> tuple[Hashable, ...] | None:
-    if holds_numbers(column.dtype):
-        return None
-    levels = to_labels(column)[1]
-    if _is_measurement(column, levels):
-        return None
-    if not 2 <= len(levels) <= MOST_LEVELS:
-        raise DataError(
-            f"Covariate {shown(column.name)} has {len(levels)} distinct labels, and 2 to {MOST_LEVELS} can be "
-            "dummy-coded. Leave it out, merge its labels or convert it to numbers."
-        )
-    return levels
-
-
-def _is_measurement(column: pd.Series, levels: tuple[Hashable, ...]) -> bool:
-    """Whether a column of no numeric type holds numbers. Text never does, and is refused if it may be meant to."""
-    texts = [level.strip() for level in levels if isinstance(level, str)]
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        # Numbers beside text are a measurement of which some values have labels, as SPSS files give them.
-        numeric = 0 < sum(isinstance(level, Real) for level in levels) < len(levels)
-    else:
-        spelt = pd.Series(levels, dtype=object).astype(str).str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-")
-        numbers = spelt[pd.to_numeric(spelt.str.rstrip("% "), errors="coerce").notna()].str.strip()
-        is_padded = any(re.fullmatch(r"0\d+", text) for text in texts)
-        is_few = len(numbers) == len(texts) == len(levels) <= _MOST_PLAIN_CODES
-        are_codes = (is_padded or is_few) and numbers.str.fullmatch(r"[-+]?\d+").all()
-        numeric = 2 * len(numbers) > len(levels) and not are_codes
-    if not numeric:
-        return False
-    as_levels = "if its values are levels, use column.astype('string').astype('category')."
-    to_numbers(column, remedy=f"Correct it or set it to NaN; or, {as_levels}")  # names any slip
-    if texts:
-        raise DataError(
-            f"Covariate {shown(column.name)} holds numbers as text, such as {shown(texts[-1])}, which may be amounts "
-            f"or codes. If they are amounts, use pd.to_numeric(column); {as_levels}"
-        )
-    return True

@@ -84,18 +84,14 @@ def main_factors(loadings: Array) -> Array:
 def _descriptions(solution: Solution) -> dict[str, Array]:
     """The correlation of observed and fitted logits, and the shape of the leave-one-out residuals."""
     responses, coding = solution.responses, solution.responses.coding
-    weights, rng, sums = (
-        responses.persons.row_weights(),
-        private_stream("item residuals"),
-        np.zeros((10, len(coding.items))),
-    )
+    weights = responses.persons.row_weights()
+    rng = private_stream("item residuals")
+    sums = np.zeros((10, len(coding.items)))
     for scored in scored_batches(ScoringModel.of(solution), responses, covariates=True):
         grid, seen = scored.coded, ~np.isnan(scored.coded.values)
-        x, y, e = (
-            scored.family.coding.moved_inside(grid),
-            fitted_and_standardized(scored)[0],
-            leave_one_out(scored, rng),
-        )
+        x = scored.family.coding.moved_inside(grid)
+        y = fitted_and_standardized(scored)[0]
+        e = leave_one_out(scored, rng)
         if not grid.complete:
             x, y, e = (np.where(seen, values, 0.0) for values in (x, y, e))
         square = e * e

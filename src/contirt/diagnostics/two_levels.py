@@ -49,10 +49,8 @@ class _Unbounded(CellMap):
 def _levels(solution: Solution) -> tuple[Array, Array]:
     """(2, items) and (2, covariates): which are variables of each level."""
     table, terms = solution.table, solution.responses.persons.roles.covariates.terms
-    objective, of_clusters = (
-        solution.problem.objective,
-        np.array([name in solution.spec.of_clusters for name, _ in terms], dtype=bool),
-    )
+    objective = solution.problem.objective
+    of_clusters = np.array([name in solution.spec.of_clusters for name, _ in terms], dtype=bool)
     assert isinstance(objective, JointObjective)
     items = np.array([~objective.samples[0].of_clusters, np.isin(np.arange(len(table.items)), table.variables.effects)])
     return items, np.array([~of_clusters, of_clusters])
@@ -63,27 +61,21 @@ def reference_model(solution: Solution, *, related: bool) -> Reference:
     table, (items, covariates), count = solution.table, _levels(solution), len(solution.table.items)
     every, blocks = tuple(range(count)), len(table.blocks)
     layout = Layout(count, count, table.layout.covariates, True, correlated=every, upper=every)
-    implied, values, chosen = (
-        Implied(solution.parameters).moments,
-        layout.filled(0.0, blocks),
-        layout.filled(False, blocks),
-    )
+    implied = Implied(solution.parameters).moments
+    values = layout.filled(0.0, blocks)
+    chosen = layout.filled(False, blocks)
     pairs = [outer(level & table.answered) & (related | np.eye(count, dtype=bool)) for level in items]
     slopes = (covariates.T @ items) & related
-    values.loadings[:], values.psi[:], values.disturbance[:] = (
-        np.eye(count),
-        diagonal(implied.within),
-        implied.between * pairs[1],
-    )
+    values.loadings[:] = np.eye(count)
+    values.psi[:] = diagonal(implied.within)
+    values.disturbance[:] = implied.between * pairs[1]
     values.residual[:] = implied.within * pairs[0] * (1 - np.eye(count))
     values.coefs[:, count + 1 :], means = implied.means.mT[:, 1:] * slopes, solution.covariate_moments[0]
     values.intercepts[:] = implied.means[..., 0] + np.vecdot(implied.means[..., 1:] * ~slopes.T, means[:, None])
     chosen.intercepts[:], chosen.coefs[:, count + 1 :] = table.answered, slopes & table.answered[:, None]
-    chosen.psi[:], chosen.residual[:], chosen.disturbance[:] = (
-        diagonal(pairs[0]) & table.family.has_variance,
-        np.triu(pairs[0], 1),
-        np.triu(pairs[1]),
-    )
+    chosen.psi[:] = diagonal(pairs[0]) & table.family.has_variance
+    chosen.residual[:] = np.triu(pairs[0], 1)
+    chosen.disturbance[:] = np.triu(pairs[1])
     free = Parameters(layout, np.where(chosen.cells, np.cumsum(chosen.cells).reshape(blocks, -1) - 1, FIXED))
     for matrix in (free.residual, free.disturbance):
         matrix[:] = np.maximum(matrix, matrix.mT)

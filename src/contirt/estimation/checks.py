@@ -90,8 +90,8 @@ def _check_units(responses: Responses, table: ParameterTable) -> None:
         raise ModelError(
             f"Two levels take at most {MOST_VARIABLES} items. Fit the scales apart, or use ct.crm with cluster=."
             if table.layout.has_levels
-            else f"The items that persons repeat make {len(whole.correlated):,} variables with free covariances, which is "
-            "too many. Use ct.multilevel with the person as cluster=, fewer occasions, or lagged_residuals=False."
+            else f"Repeated items make {len(whole.correlated):,} variables with free covariances, which is too many. "
+            "Use ct.multilevel with the person as cluster=, fewer occasions, or lagged_residuals=False."
         )
     for group, members in enumerate(responses.members if persons.units and table.layout.has_levels else ()):
         sizes = np.unique(persons.units.of_rows[members], return_counts=True)[1]  # type: ignore[union-attr]

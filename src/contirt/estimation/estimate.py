@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from contirt.arrays import Array
-from contirt.data.persons import Covariates
+from contirt.data.predictors import Covariates
 from contirt.data.responses import Responses
 from contirt.errors import ModelError
 from contirt.estimation import multistart, semopy_engine

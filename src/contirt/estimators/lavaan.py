@@ -62,8 +62,8 @@ def sem(
     fixed_x
         Take observed predictors as given. If False, they get free means and covariances, and may have gaps.
     group_equal
-        What groups share, and moderators leave alone: any of `"loadings"`, `"intercepts"`, `"means"`, `"residuals"`, `"residual.covariances"`,
-        `"lv.variances"`, `"lv.covariances"` and `"regressions"`.
+        What groups share, and moderators leave alone: any of `"loadings"`, `"intercepts"`, `"means"`, `"residuals"`,
+        `"residual.covariances"`, `"lv.variances"`, `"lv.covariances"` and `"regressions"`.
     group_partial
         Exceptions to that, such as `["visual=~x2", "x7~1"]`.
     reference

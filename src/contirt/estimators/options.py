@@ -44,7 +44,7 @@ class Reading:
 def read_data(
     data: Any, model: str | None, preset: Preset, of_clusters: Sequence[Hashable] = (), **options: Any
 ) -> Reading:
-    """`options` are those of `Responses.from_wide`, and `of_clusters` those of its covariates that describe clusters."""
+    """`options` are those of `Responses.from_wide`, and `of_clusters` the covariates that describe clusters."""
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(data, Responses):
         if given:

@@ -107,7 +107,8 @@ def _degree(growth: str | None, responses: Responses) -> int:
         first = responses.persons.index[responses.persons.used.argmax()]
         raise DataError(
             f"growth= needs times with an order and distances, and column {shown(timeline.column)} has "
-            f"{listed(timeline.labels)}, from row {shown(first)} on. Give numbers, or an ordered categorical for equal steps."
+            f"{listed(timeline.labels)}, from row {shown(first)} on. Give numbers, or an ordered categorical "
+            "for equal steps."
         )
     if len(timeline.labels) < _DEGREES[growth] + 2:
         raise ModelError(

@@ -31,10 +31,8 @@ def likelihood_ratio(restricted: Solution, general: Solution, *, releases_cells:
 
     If `general` only `releases_cells` of the same blocks, a more exact scaling than lavaan's can be used.
     """
-    df, statistic = (
-        general.table.npar - restricted.table.npar,
-        2 * float(np.diff(comparable_llfs(restricted, general))[0]),
-    )
+    df = general.table.npar - restricted.table.npar
+    statistic = 2 * float(np.diff(comparable_llfs(restricted, general))[0])
     if df <= 0 or statistic < -1e-2:
         return RatioTest(np.nan, df, np.nan)
     statistic = max(statistic, 0.0)

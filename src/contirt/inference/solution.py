@@ -63,6 +63,11 @@ class Solution:
         return self.problem.responses
 
     @property
+    def counted(self) -> str:
+        """`nobs`, with what it counts."""
+        return f"{self.nobs:,} {'rows' if self.table.layout.has_levels else 'persons'}"
+
+    @property
     def nobs(self) -> int:
         """The number of persons, however many occasions each has."""
         return self.problem.batches.responses.nobs

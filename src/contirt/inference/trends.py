@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from contirt.arrays import Array
-from contirt.data.persons import Moderators
+from contirt.data.predictors import Moderators
 from contirt.model.listing import Row, block_rows
 from contirt.model.parameters import Parameters
 from contirt.model.table import ParameterTable

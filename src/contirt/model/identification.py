@@ -16,10 +16,8 @@ def moment_slopes(cells: CellMap, x: Array, block: int, seen: Array, mean: Array
     """
     positions = np.unique(cells.free.cells[block][cells.free.cells[block] >= 0])
     rows, columns = (seen[places] for places in np.tril_indices(len(seen)))
-    jacobian, own = (
-        np.empty((len(positions), len(seen) + len(rows))),
-        CellMap(cells.free[[block]], cells.values[[block]]),
-    )
+    jacobian = np.empty((len(positions), len(seen) + len(rows)))
+    own = CellMap(cells.free[[block]], cells.values[[block]])
     for slopes, position in zip(jacobian, positions, strict=True):
         means, covs = own.expand(x + 1e-30j * (np.arange(len(x)) == position))[0].implied(mean, cov)
         slopes[:] = np.append(means[seen], covs[rows, columns]).imag * 1e30

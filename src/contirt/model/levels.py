@@ -1,4 +1,4 @@
-"""Two levels in one block: the factors of clusters, and a factor for each item's cluster effect, beside those of rows."""
+"""Two levels in one block: the factors of clusters, and one for each item's cluster effect, beside those of rows."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def cluster_factors(factors: tuple[str, ...]) -> tuple[Variable, ...]:
 
 
 def effect_rows(variables: Variables) -> Rows:
-    """An item's cluster effect adds to the item itself, past any carrier, so that nothing within clusters follows it."""
+    """A cluster effect adds to the item itself, past any carrier, so that nothing within clusters follows it."""
     return Rows.of(variables.of_effects, "=~", np.array(variables.effects, dtype=int), 1.0, written=True)
 
 

@@ -1,4 +1,4 @@
-"""Blocks that are the same persons on several occasions: what covaries between them, and the one model that they make."""
+"""Blocks that are the same persons on several occasions: what covaries between them, and the model that they make."""
 
 from __future__ import annotations
 
@@ -110,10 +110,8 @@ class Join:
             predictors = np.append(places, rest)
             wide.coefs[np.ix_(predictors[: len(block.coefs)], items[used])] = block.coefs[:, used]
             wide.psi[items[used]], wide.extras[:, items[used]] = block.psi[used], block.extras[:, used]
-            wide.paths[np.ix_(places, predictors)], wide.disturbance[np.ix_(places, places)] = (
-                block.paths,
-                block.disturbance,
-            )
+            wide.paths[np.ix_(places, predictors)] = block.paths
+            wide.disturbance[np.ix_(places, places)] = block.disturbance
             residual[np.ix_(items[among], items[among])] = block.residual
             for earlier in range(time):
                 pair = np.ix_(places[:own], self.factor_of[earlier, :own])
@@ -141,12 +139,10 @@ class Join:
         numbers = np.hstack([self.item_of, self.factor_of + len(new.items), np.tile(others, (count, 1))])
         arm, time = np.divmod(stated.block, count)
         moved = replace(stated, lhs=numbers[time, stated.lhs], rhs=numbers[time, stated.rhs], block=arm)
-        moved, parts = (
-            moved[
-                (np.minimum(moved.lhs, moved.rhs) >= 0) & ((time == 0) | (stated.target < old.one - len(old.hidden)))
-            ],
-            [],
-        )
+        moved = moved[
+            (np.minimum(moved.lhs, moved.rhs) >= 0) & ((time == 0) | (stated.target < old.one - len(old.hidden)))
+        ]
+        parts = []
         for block in range(len(cells.free.cells)):
             free, among, lagged = cells.free[block], np.array(self.wide.correlated, dtype=int), []
             for matrix, names in ((free.disturbance, new.latent), (free.residual, among)):

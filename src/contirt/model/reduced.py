@@ -70,10 +70,8 @@ class Conditional:
         stated, count, loadings = self.stated, len(self.kept), self.stated.loadings
         factors, choice = stated.layout.factors, np.eye(stated.layout.factors)[self.kept]
         result = Parameters(stated.layout, np.zeros(stated.cells.shape, np.result_type(stated.cells, gradient.cells)))
-        by_offsets, weighted = (
-            gradient.coefs[..., count:, :].mT,
-            gradient.psi[..., None] * loadings + 0 * result.loadings,
-        )
+        by_offsets = gradient.coefs[..., count:, :].mT
+        weighted = gradient.psi[..., None] * loadings + 0 * result.loadings
         weighted[..., self.among, :] += gradient.residual @ loadings[..., self.among, :]
         result.loadings[:] = gradient.loadings @ self.slopes.mT + by_offsets @ self.rest_means.mT
         result.loadings[:] += 2 * weighted @ self.rest_cov

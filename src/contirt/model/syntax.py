@@ -157,7 +157,7 @@ def _with_parts(parsed: Parsed, text: str, names: Mapping[str, Hashable]) -> Syn
 
 
 def _of_two_levels(parsed: Parsed, text: str, names: Mapping[str, Hashable]) -> Syntax:
-    """A predictor of one level alone is a covariate. Any other variable is split into a part at each level that has it."""
+    """A predictor of one level alone is a covariate. Any other variable has a part at each level that names it."""
     parts = []
     for level in (1, 2):
         if not (own := tuple(each for each in parsed.statements if each.level == level)):
@@ -183,10 +183,10 @@ def _of_two_levels(parsed: Parsed, text: str, names: Mapping[str, Hashable]) -> 
         replace(each, lhs=renamed.get(each.lhs, each.lhs), rhs=renamed.get(each.rhs, each.rhs))
         for each in between.statements
     )
-    own = {name: second(getattr(between, name)) for name in ("factors", "observed", "exogenous")}
+    renames: dict[str, Any] = {name: second(getattr(between, name)) for name in ("factors", "observed", "exogenous")}
     levels = (
         replace(within, covariates=covariates),
-        replace(between, statements=statements, covariates=covariates, **own),
+        replace(between, statements=statements, covariates=covariates, **renames),
     )
     return replace(
         within,

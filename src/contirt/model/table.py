@@ -194,10 +194,8 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
 
     values = layout.defaults(len(blocks))
     answered = responses.item_counts[group_of] > 0
-    informed, available = (
-        _informed(rows, variables, answered, family.has_extras(responses)[group_of]),
-        np.full(answered.shape, True),
-    )
+    informed = _informed(rows, variables, answered, family.has_extras(responses)[group_of])
+    available = np.full(answered.shape, True)
     if not informed.all():
         idle = (rows.free != FIXED) & ~np.isin(rows.free, rows.free[informed])
         rows.free[idle], rows.value[idle] = FIXED, values.cells[0, cells[0, idle]]
@@ -275,11 +273,9 @@ def _for_units(
 
 def _with_join(table: ParameterTable, responses: Responses) -> ParameterTable:
     """With the table of the occasions side by side."""
-    join, wide, timeline = (
-        Join.of(table.acts, asked(responses)),
-        side_by_side(responses),
-        responses.persons.roles.timeline,
-    )
+    join = Join.of(table.acts, asked(responses))
+    wide = side_by_side(responses)
+    timeline = responses.persons.roles.timeline
     assert timeline is not None
     cells, variables = join.cells(table), join.variables(table.variables, wide.coding.items, timeline.labels)
     rows, answered = join.rows(table.rows, cells, table.variables, variables), wide.item_counts > 0
@@ -290,20 +286,24 @@ def _with_join(table: ParameterTable, responses: Responses) -> ParameterTable:
         own = np.flatnonzero(join.source == time * table.layout.size + cell)
         places[name] = arm, int([*own, *twins][0])
     scales = np.zeros((len(answered), join.wide.factors), dtype=int)
-    whole = ParameterTable(
-        *(cells.free, cells.values, rows, cells_of(rows, variables, join.wide)[0], variables),
-        *(block_names(wide.persons.roles.groups, None), family_of(wide.coding, join.wide.correlated)),
-        *(
-            answered,
-            answered,
-            answered & False,
-            scales,
-            scales,
-            True,
-            replace(table.formulas, places=places),
-            None,
-            None,
-        ),
+    whole = replace(
+        table,
+        free=cells.free,
+        values=cells.values,
+        rows=rows,
+        cell=cells_of(rows, variables, join.wide)[0],
+        variables=variables,
+        blocks=block_names(wide.persons.roles.groups, None),
+        family=family_of(wide.coding, join.wide.correlated),
+        answered=answered,
+        available=answered,
+        borrows=answered & False,
+        unit=scales,
+        origin=scales,
+        as_lavaan=True,
+        formulas=replace(table.formulas, places=places),
+        constraints=None,
+        reduced=None,
     )
     return replace(table, join=join, joined=whole)
 

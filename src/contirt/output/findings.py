@@ -40,7 +40,7 @@ def flagged(table: pd.DataFrame) -> pd.DataFrame:
 def findings(solution: Solution, measures: FitMeasures, checks: Checks) -> Iterator[tuple[str, str]]:
     """Each topic, with what was found."""
     kind = "variables" if solution.is_structural else "items"
-    size = f"{solution.nobs:,} {'rows' if solution.table.layout.has_levels else 'persons'} and {len(solution.table.items):,} {kind}"
+    size = f"{solution.counted} and {len(solution.table.items):,} {kind}"
     ending = "converged" if solution.converged else "did NOT converge, so nothing below can be relied on"
     yield "Data", f"The model was fitted to {size}. The estimation {ending}."
     yield "Overall fit", _overall(measures)
@@ -64,10 +64,8 @@ def findings(solution: Solution, measures: FitMeasures, checks: Checks) -> Itera
 
 
 def _effects(solution: Solution) -> Iterator[tuple[str, str]]:
-    rows, several = (
-        sem_table(solution, standardized=True, trends=False).dropna(subset="pvalue"),
-        len(solution.table.blocks) > 1,
-    )
+    rows = sem_table(solution, standardized=True, trends=False).dropna(subset="pvalue")
+    several = len(solution.table.blocks) > 1
     if len(tested := rows[rows["op"] == "~"]):
         clear = tested[tested["pvalue"] < LEVEL].sort_values("std_all", key=abs, ascending=False)
         largest = [

@@ -79,7 +79,7 @@ def _item_notes(quantities: Quantities) -> Iterator[str]:
     if solution.is_structural and coding.bounded.any():
         yield "Estimates for bounded variables are in logits."
     if solution.table.layout.has_levels and not solution.table.as_lavaan:
-        yield "The unit of theta is its SD within clusters, beyond any covariates. a has an item's residuals of both levels."
+        yield "The unit of theta is its SD within clusters, beyond any covariates. a has both levels' residuals."
     elif solution.has_paths and not (solution.table.as_lavaan or solution.spec.growth):
         yield "Item parameters and scores are on the scale of theta's total variance; regressions are on lavaan's."
 

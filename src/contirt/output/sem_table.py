@@ -149,10 +149,8 @@ def sem_table(
     columns = rows.names() | {"est": est, "se": se, "z": z, "pvalue": reference.pvalue(z), "label": rows.labels}
     columns |= {"lower": est - reach, "upper": est + reach}
     if standardized:
-        values, jacobian = (
-            rows.standardised()(solution.parameters),
-            np.nan_to_num(table.jacobian(rows.standardised(), solution.x)),
-        )
+        values = rows.standardised()(solution.parameters)
+        jacobian = np.nan_to_num(table.jacobian(rows.standardised(), solution.x))
         is_held = np.pad(
             np.append(solution.held, False)[table.whole.free.cells[rows.cells]], (0, len(est) - len(rows.rows))
         )

@@ -178,10 +178,8 @@ def _facts(solution: Solution) -> pd.DataFrame:
 
 def _fit_table(measures: FitMeasures, has_plain: bool) -> pd.DataFrame:
     """The robust row has the scaled test beside the robust indices."""
-    names, values = (
-        ["chisq", "df", "pvalue", "cfi", "tli", "rmsea", "rmsea_ci_lower", "rmsea_ci_upper", "srmr"],
-        measures.values,
-    )
+    names = ["chisq", "df", "pvalue", "cfi", "tli", "rmsea", "rmsea_ci_lower", "rmsea_ci_upper", "srmr"]
+    values = measures.values
     rows = {"plain": [values[name] for name in names]} if has_plain else {}
     if np.isfinite(values.get("chisq_scaled", np.nan)):
         rows["robust"] = [values.get(f"{name}_robust", measures.best(name)) for name in names]

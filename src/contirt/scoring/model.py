@@ -12,7 +12,8 @@ import pandas as pd
 from contirt.arrays import Array, diagonal
 from contirt.data.coding import Coding
 from contirt.data.columns import locate
-from contirt.data.persons import Moderators, Roles
+from contirt.data.predictors import Moderators
+from contirt.data.roles import Roles
 from contirt.errors import ModelError, listed
 from contirt.families import Family, family_of
 from contirt.inference.quantities import ItemQuantities

@@ -13,8 +13,10 @@ import pandas as pd
 from contirt.arrays import Array
 from contirt.data.columns import as_frame, locate, lookalike, misreading, plain, with_products
 from contirt.data.grid import Grid, SparseGrid
-from contirt.data.persons import Covariates, Persons, Roles
+from contirt.data.persons import Persons
+from contirt.data.predictors import Covariates
 from contirt.data.responses import Responses
+from contirt.data.roles import Roles
 from contirt.data.tables import check_rows, read_wide
 from contirt.data.units import refuse_repeats
 from contirt.errors import DataError, ModelError, listed, require_flag, shown

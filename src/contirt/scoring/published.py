@@ -9,7 +9,7 @@ import pandas as pd
 
 from contirt.data.coding import Coding, is_number
 from contirt.data.columns import get_column, plain, to_numbers
-from contirt.data.persons import Roles
+from contirt.data.roles import Roles
 from contirt.data.treatment import declared
 from contirt.errors import DataError, shown
 from contirt.families import family_of

@@ -136,7 +136,7 @@ def scored_batches(model: ScoringModel, responses: Responses, *, covariates: boo
 def _require_distributions(parameters: Parameters, blocks: list[int], index: pd.Index) -> None:
     """Far from the moderators that were fitted, three correlations may not agree, or a variance may overflow."""
     own = parameters[blocks]
-    is_valid: Array = ((own.psi > 1e-30) & (own.psi < 1e30)).all(-1) & (np.diff(own.extras, axis=-2) > 0).all((-1, -2))
+    is_valid: Array = ((own.psi > 1e-30) & (own.psi < 1e30)).min(-1) & (np.diff(own.extras, axis=-2) > 0).all((-1, -2))
     for matrices in own.covariance_matrices():
         is_valid &= np.isfinite(invert(np.moveaxis(matrices, 0, -1))[1].T) if matrices.size else True
     if not is_valid.all():

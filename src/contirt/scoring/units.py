@@ -106,8 +106,8 @@ def averaged(parameters: Parameters, cov: Array) -> Parameters:
 def _require_calibrated(model: ScoringModel, responses: Responses) -> None:
     for block, item in np.argwhere((responses.item_counts > 0) & ~model.available)[:1]:
         raise DataError(
-            f"Item {shown(model.coding.items[item])} was not calibrated in {shown(model.blocks[block])}, where the data "
-            "has it. Set those responses to NaN."
+            f"Item {shown(model.coding.items[item])} was not calibrated in {shown(model.blocks[block])}, where the "
+            "data has it. Set those responses to NaN."
         )
 
 
@@ -116,17 +116,13 @@ def _posteriors(
 ) -> Iterator[tuple[Array, Array, Array, Array]]:
     """Some columns at a time: their positions, and the first `count` factors' part in the fields of `UnitScores`."""
     layout = parameters.layout
-    batches, family = (
-        Batches(responses, Reduction(layout.correlated, False)),
-        family_of(responses.coding, layout.correlated),
-    )
+    batches = Batches(responses, Reduction(layout.correlated, False))
+    family = family_of(responses.coding, layout.correlated)
     if layout.upper or takes_occasions(layout, family):
         for block, members in enumerate(responses.members):
             if responses.persons.used[members].any():
-                sample, implied = (
-                    Sample.of(responses, block, batches.centre, cluster_items(parameters)),
-                    Implied(parameters[block]),
-                )
+                sample = Sample.of(responses, block, batches.centre, cluster_items(parameters))
+                implied = Implied(parameters[block])
                 posterior = Posterior(sample, sample.rows, implied.moments)
                 yield from (_of_rows(implied, posterior, rows, count) for rows in posterior.rows)
         return

@@ -186,11 +186,9 @@ def _tails(solution: Solution, jacobian: Matrix, level: float) -> _Tails:
 def _summary(draws: Array, tails: _Tails) -> dict[str, Array]:
     """Standard errors and limits over the first axis. Limits are order statistics, since a draw may be infinite."""
     table = pd.DataFrame(draws.reshape(len(draws), -1))
-    finite, ordered, last = (
-        table.where(np.isfinite(table)),
-        np.sort(table, 0),
-        np.maximum(table.count().to_numpy() - 1, 0),
-    )
+    finite = table.where(np.isfinite(table))
+    ordered = np.sort(table, 0)
+    last = np.maximum(table.count().to_numpy() - 1, 0)
     outside, columns = np.floor(np.nan_to_num(tails.share) * last + 1e-9).astype(int), np.arange(table.shape[1])
     se = tails.widening * (finite - finite.median()).std().to_numpy()  # so that a fixed value's is exactly zero
     limits, centre = ordered[[outside, last - outside], columns], finite.median().to_numpy()
@@ -289,10 +287,8 @@ def _run(solution: Solution, seeds: Array) -> list[_Replicate | str]:
     resampler, quantities = _Resampler(solution.responses.persons), Quantities(solution)
     counts = np.array([resampler.counts(seed) for seed in seeds.tolist()])
     found: dict[int, _Replicate] = {}
-    listing, is_interior = (
-        SemRows(solution),
-        not (solution.held.any() or solution.barrier or solution.table.constraints or solution.spec.pool),
-    )
+    listing = SemRows(solution)
+    is_interior = not (solution.held.any() or solution.barrier or solution.table.constraints or solution.spec.pool)
     if _has_sufficient_products(solution) and solution.converged and is_interior:
         places, parameters, moments = _refit_together(solution, counts, resampler.scale)
         if len(places):

@@ -26,10 +26,8 @@ def data_difference(first: Solution, second: Solution) -> str | None:
     if one.moments or other.moments:
         if not (one.moments and other.moments):
             return "their data, which is moments for only one of them"
-        means, covs = (
-            (one.moments.mean, other.moments.mean[order]),
-            (one.moments.cov, other.moments.cov[order][:, order]),
-        )
+        means = (one.moments.mean, other.moments.mean[order])
+        covs = (one.moments.cov, other.moments.cov[order][:, order])
         return None if _same(*means) and _same(*covs) else "their moments"
     rows, matching = _matched_rows(one, other)
     if not all(map(_same, _cells(one, rows, np.arange(len(order))), _cells(other, matching, np.argsort(order)))):
@@ -145,7 +143,7 @@ def _unit_obstacle(restricted: Solution, general: Solution) -> str | None:
     if inner.acts.repeats.any() and not outer.acts.repeats.any():
         return "only the smaller model has lagged residuals"
     if restricted.spec.growth and general.spec.growth > restricted.spec.growth:
-        return "the curve's variance is zero in the smaller model, which is a boundary (see bic, and its mean by fit.t_test)"
+        return "the curve's variance is on its boundary in the smaller model (see bic, or fit.t_test of its mean)"
     return None
 
 
@@ -170,7 +168,7 @@ def _moderated_obstacle(restricted: Solution, general: Solution) -> str | None:
     held = Parameters(trends.layout, is_held)
     # The items' own slopes can stand in for θ's exactly if the moderators only sort persons into groups.
     design = general.responses.persons.moderators[:, matching]
-    are_groups, loose = np.unique(design, axis=1).shape[1] == len(design) + 1, (free.coefs >= 0).all((0, 1, 3))
+    are_groups, loose = np.unique(design, axis=1).shape[1] == len(design) + 1, (free.coefs >= 0).min((0, 1, 3))
     factors = trends.layout.factors
     if are_groups and loose[:factors].all():
         diagonal(held.disturbance)[:] = False

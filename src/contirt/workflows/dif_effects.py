@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array
-from contirt.data.persons import Covariates
+from contirt.data.predictors import Covariates
 from contirt.data.responses import Responses
 from contirt.inference.solution import Solution
 from contirt.model.links import moderated
@@ -121,10 +121,8 @@ def _ends(predictors: Covariates, values: Array, centre: Array, sds: Array) -> I
     """(2, terms) for each term: a level and the first, the higher of two values and the lower, or a rise of one SD."""
     columns = [column for column, _ in predictors.terms]
     for term, own in enumerate(values):
-        ends, extremes = (
-            np.tile(centre * [column != columns[term] for column in columns], (2, 1)),
-            (own.max(), own.min()),
-        )
+        ends = np.tile(centre * [column != columns[term] for column in columns], (2, 1))
+        extremes = (own.max(), own.min())
         ends[:, term] = extremes if np.isin(own, extremes).all() else centre[term] + sds[term] * np.array([0.5, -0.5])
         yield ends
 

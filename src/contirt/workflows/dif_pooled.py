@@ -42,10 +42,8 @@ def purify_pooled(
     for scans in range(1, MOST_SCANS + 1):
         baseline, before = hypotheses.fit(hypotheses.released(out), baseline), out
         tests = scan_pooled(hypotheses, effects, baseline.finished, items)
-        joint, least = (
-            {item: tests[item].overall for item in items if item not in out},
-            holm_level(hypotheses, out, level),
-        )
+        joint = {item: tests[item].overall for item in items if item not in out}
+        least = holm_level(hypotheses, out, level)
         due = {item: test.statistic for item, test in joint.items() if test.pvalue < least}
         for item in sorted(due, key=due.__getitem__, reverse=True) if scans < MOST_SCANS else ():
             if (
@@ -81,10 +79,8 @@ def scan_pooled(
     # ψ is taken as known: its observed information with the rest would grow with the very differences that are tested.
     kept = np.flatnonzero(~baseline.held & ~np.isin(np.arange(table.size), table.free.psi))
     embedding, cov = embedding[:, kept], Factorisation.damped(baseline.information[np.ix_(kept, kept)]).inverse()
-    information, gradient = (
-        objective.information(x, baseline.sites),
-        objective.evaluate(x, starts=baseline.sites).gradient,
-    )
+    information = objective.information(x, baseline.sites)
+    gradient = objective.evaluate(x, starts=baseline.sites).gradient
 
     estimates, moved = dict[Hashable, tuple[Array, Array, Array]](), x.copy()
     for item, own in found.items():

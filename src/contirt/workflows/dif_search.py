@@ -122,7 +122,7 @@ class Hypotheses:
     def spare_anchors(self, out: frozenset[Hashable]) -> Array:
         """Which items could leave the anchors, after `out`, with enough left on each of their factors."""
         table = self.shared.table
-        loads, anchors = table.measures.any(0), self.links & [item not in out for item in table.items]
+        loads, anchors = table.measures.max(0), self.links & [item not in out for item in table.items]
         short = loads[anchors].sum(0) <= FEWEST_ANCHORS
         return anchors & ~loads[:, short].any(1) & [item in self.steps for item in table.items]
 

@@ -119,7 +119,7 @@ def efa(
         bounds = dict.fromkeys(as_names(items), UNBOUNDED) | dict(bounds.items()) or UNBOUNDED
     coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
     design = {"weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
-    read = read_data(data, None, EXPLORATORY, items=items, **design, **coding)
+    read = read_data(data, None, EXPLORATORY, (), items=items, **design, **coding)
     responses = read.treated(boundary, rounding, None, None).responses
     _check(responses, max(map(int, counts)))
     spec = Spec(preset=EXPLORATORY, se=read_se(se, responses, EXPLORATORY), seed=int(rng.integers(2**63)))

@@ -85,10 +85,8 @@ class Permutations:
 
     def run(self, solution: Solution, tests: Callable[[Solution], Array], nested: Nested) -> Permuted:
         """`tests` gives the p-values from the solution's model on any data. `nested` states the same tests."""
-        responses, notes = (
-            solution.responses,
-            [f"pvalue_permuted is from {self.count:,} permutations of {self.shuffle}."],
-        )
+        responses = solution.responses
+        notes = [f"pvalue_permuted is from {self.count:,} permutations of {self.shuffle}."]
         seeds = [None, *self.rng.integers(2**63, size=self.count).tolist()]  # the data itself goes the same way
         solution = replace(solution, spec=replace(solution.spec, se="robust", engine="native", tolerance=_TOLERANCE))
         with ONE_BLAS_THREAD:

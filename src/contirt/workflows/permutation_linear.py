@@ -127,10 +127,8 @@ class LinearTests:
     def _climb(self, model: _Model, products: Array) -> Climb:
         table, problem = model.table, self.solution.problem
         batch = batch_from_products(products, self._centre, np.arange(len(table.blocks)))
-        objective, x = (
-            objective_of(table, table.reduced, [batch], problem.integration),
-            np.tile(model.x, (len(products), 1)),
-        )
+        objective = objective_of(table, table.reduced, [batch], problem.integration)
+        x = np.tile(model.x, (len(products), 1))
         return climb(objective, x, model.floor, steps=_STEPS, tolerance=self._tolerance, metric=model.metric)
 
     @property

@@ -1,1 +1,1 @@
-"""The likelihood by the items' covariance matrices, for the many correlated residuals of occasions and of two levels."""
+"""The likelihood by the items' covariance matrices, for the correlated residuals of occasions and two levels."""

@@ -47,7 +47,7 @@ class Along:
         )
 
     def scores(self) -> Iterator[tuple[Array, Array]]:
-        """Some rows' positions in the data, and their (directions, rows) scores. A cluster's own go to its first row."""
+        """Some rows' positions, and their (directions, rows) scores. A cluster's own go to its first row."""
         posterior, changes = self.posterior, self.changes
         pending, count = np.full(posterior.sample.clusters, True), len(changes.means)
         level = 0.5 * changes.within.reshape(count, -1) @ posterior.precision.ravel()
@@ -114,16 +114,14 @@ class Along:
         by_var = (axes[..., None] * axes[:, :, None]).reshape(size, slots, -1) @ square.reshape(size, slots**2, count)
         moves, related = np.hstack([axes @ linear, 0.5 * by_var]), axes @ axes.mT - np.eye(slots)
         skew, flat = (each[:, span].T[..., None] * np.eye(slots) for each in _cumulants(rows))
-        excess, ties = (
-            np.block([[0 * skew, skew], [skew, flat]]),
-            np.block([[related, 0 * skew], [0 * skew, 0.5 * related**2]]),
-        )
+        excess = np.block([[0 * skew, skew], [skew, flat]])
+        ties = np.block([[related, 0 * skew], [0 * skew, 0.5 * related**2]])
         stiffness = np.linalg.solve(np.eye(2 * slots) - excess @ ties, excess)
         return result + moves.reshape(-1, count).T @ (stiffness @ moves).reshape(-1, count)
 
 
 def _cumulants(rows: Rows) -> Array:
-    """(2, slots, rows): the standardised third and fourth of each hidden logit, were its interval to replace its site."""
+    """(2, slots, rows): the standardised third and fourth of each hidden logit, with its interval for its site."""
     chance, ratio = rows.chance, rows.cavity_var / np.sqrt(rows.var)
     slope, bend = chance.slope, chance.bend
     third = 2 * (chance.second(VAR, MEAN) + slope * bend)

@@ -108,10 +108,8 @@ class JointObjective(Objective):
         """(directions, ...), whose products are about the information of complete logits in equal clusters."""
         moments, parts = Implied(self.cells.expand(x)).moments, []
         for block, sample in enumerate(self.samples):
-            (_, within, between), change = (
-                moments.of_block(block),
-                Moments.of_flat(changes[:, block], self.cells.layout),
-            )
+            (_, within, between) = moments.of_block(block)
+            change = Moments.of_flat(changes[:, block], self.cells.layout)
             size, units = sample.weight / (sample.clusters or 1), sample.clusters
             levels = [(within + np.diag(np.diag(between) * sample.of_clusters), change.within, sample.weight - units)]
             levels += [(within + size * between, change.within + size * change.between, units)] if units else []

@@ -81,7 +81,7 @@ class Rows:
 
 
 class Posterior:
-    """Of some parts of a sample, which must hold whole clusters. Raises `LinAlgError` where there is no distribution."""
+    """Of some parts of a sample, which hold whole clusters. Raises `LinAlgError` where there is no distribution."""
 
     def __init__(
         self, sample: Sample, parts: list[Part], moments: Moments, start: Sites | None = None, rough: float = 0.0

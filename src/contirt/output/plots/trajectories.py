@@ -32,7 +32,7 @@ def trajectories(ax: Axes | None, model: ScoringModel, responses: Responses, fac
             )
         assert responses.persons.group is not None
         for person in np.unique(np.linspace(0, len(first) - 1, persons).astype(int)):
-            colour = line_style(responses.persons.group[first[person]] // len(times))["color"] if arms else GREY
+            colour = line_style(int(responses.persons.group[first[person]]) // len(times))["color"] if arms else GREY
             ax.plot(times, paths[:, person], color=colour, linewidth=0.6, alpha=0.35)
         entries.append((ax.plot([], [], color=GREY, linewidth=0.6)[0], "Some persons"))
     ax.set_xticks(times, [literal(label, 12) for label in timeline.labels])
