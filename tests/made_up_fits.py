@@ -25,8 +25,8 @@ _WIDE = _WIDE.iloc[np.argsort(-_WIDE.isin(BOUNDS).sum(axis=1).to_numpy(), kind="
 _HEAPS = heaped(4, N)
 _MIXTURE = {"starts": 4, "random_state": 0}
 _STEEP = item_table(4).assign(alpha=2.2)
-_PANEL = panel(_STEEP, 120, dropout=0.15).iloc[:, :6].round()
-_DIARY = diary(_STEEP, 1 + np.arange(50) % 11).iloc[:, :5].round()
+_PANEL = panel(_STEEP, 120, seed=6, gain=0.2, spread=0.5, dropout=0.15).iloc[:, :6].round()
+_DIARY = diary(_STEEP, 1 + np.arange(50) % 11, habit=0.9).iloc[:, :5].round()
 _OVER_TIME = {"person": "id", "time": "time"}
 
 KINDS = {

@@ -12,13 +12,13 @@ def _scores(items, theta, lasting, rng):
     return pd.DataFrame(100 * expit(logits), columns=items.index)
 
 
-def panel(items, n, times=(0, 1, 2), seed=0, gain=0.4, dropout=0.0, habit=0.4):
+def panel(items, n, times=(0, 1, 2), seed=0, gain=0.4, dropout=0.0, habit=0.4, spread=0.25):
     """A row per person and time, with the true `theta`, `level` and `slope`. θ starts as Normal(0, 1).
 
     Each person has a `habit` on each item. Those who scored low the time before are the likelier to drop out.
     """
     items, rng = item_table(items) if isinstance(items, int) else items, np.random.default_rng([seed, n, 1])
-    level, slope = np.sqrt(0.75) * rng.normal(size=n), rng.normal(gain, 0.25, n)
+    level, slope = np.sqrt(0.75) * rng.normal(size=n), rng.normal(gain, spread, n)
     lasting, stays, waves = habit * rng.normal(size=(n, len(items))), np.full(n, True), []
     for time in times:
         theta = level + slope * (time - times[0]) + 0.5 * rng.normal(size=n)

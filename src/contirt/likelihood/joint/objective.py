@@ -25,7 +25,7 @@ from contirt.model.parameters import Layout, Parameters
 from contirt.model.reduced import is_valid
 
 _ROUGH = 1e-3  # of the sites' first change, while the search is under way
-_STEP = 1e-3  # of a difference, in standard errors
+_STEP = 1e-3  # of a difference, in standard errors, that the sites' own error does not swamp
 _SETTLED = 1e-6  # of the sites' first change after such a step
 
 
@@ -152,12 +152,13 @@ class JointObjective(Objective):
         values, vectors = np.linalg.eigh(gram(whitened / sizes[:, None]))
         roots, vectors = np.sqrt(values[values > 1e-13]), vectors[:, values > 1e-13]
         steps, sample, slopes = (vectors / sizes[:, None] / roots).T @ changes, here.sample, here.gradient().flat()
-        moved = (Moments.of_flat(moments.flat() + _STEP * step, self.cells.layout) for step in steps)
+        size = _STEP if self.has_terms else _STEP / 100
+        moved = (Moments.of_flat(moments.flat() + size * step, self.cells.layout) for step in steps)
         rises = np.array(
             [Posterior(sample, sample.reduced, each, here.sites, _SETTLED).gradient().flat() for each in moved]
         )
         back = vectors * roots * sizes[:, None]
-        return back @ ((slopes - rises) @ steps.T / _STEP) @ back.T
+        return back @ ((slopes - rises) @ steps.T / size) @ back.T
 
     def person_scores(
         self, x: Array, batches: Iterable[Batch], starts: Starts | None = None
