@@ -27,6 +27,7 @@ from contirt.workflows.permutation_linear import Nested
 
 FEWEST_ANCHORS = 2  # per factor; one alone could not be tested
 MOST_SCANS = 8
+_RELEASES_PER_GUIDE = 7  # after which a new curvature saves the climbs more than it costs
 NO_TEST = RatioTest(np.nan, 0, np.nan)
 
 Freed = Mapping[Hashable, tuple[Hashable, ...]]
@@ -262,6 +263,8 @@ def _released_if_due(
     """The model with `item` released too, if it can be spared and its test is significant."""
     if not hypotheses.spare_anchors(out)[baseline.estimates.table.items.index(item)]:
         return None
+    if len(out) % _RELEASES_PER_GUIDE == 0:
+        baseline.prepare()
     try:
         trial = hypotheses.fit(hypotheses.released(out | {item}), baseline, roughly=True)
         is_due = is_significant(baseline, trial, holm_level(hypotheses, out, level))

@@ -67,6 +67,11 @@ class Draft:
         return self.curvature.of(self.estimates.table, self.estimates.held)
 
     @property
+    def is_determined(self) -> bool:
+        """Whether its information is clearly positive definite."""
+        return self.curvature.covers(self.estimates.table) and self.inverse.is_positive
+
+    @property
     def nearest_curvature(self) -> Curvature:
         """Its own if that is known, or else its guide's, which costs nothing."""
         return self.curvature if self.guide is None or "curvature" in vars(self) else self.guide
@@ -176,8 +181,13 @@ def ratio(restricted: Draft, general: Draft, widest: Draft | None = None) -> Rat
     would hide the rejection.
     """
     statistic, df = _statistic(restricted, general)
+    widest = widest or general
+    if general.estimates.spec.se != "robust":
+        if statistic >= 0 and widest.is_determined:
+            return _scaled(statistic, df, 1.0)
+        return likelihood_ratio(restricted.finished, general.finished, releases_cells=True)
     if _scaled(statistic, df, 1.0).pvalue < _BEYOND_DOUBT:
-        factor = _satorra((widest or general).curvature, restricted.estimates, general.estimates, df)
+        factor = _satorra(widest.curvature, restricted.estimates, general.estimates, df)
         if (test := _scaled(statistic, df, factor)).pvalue < _BEYOND_DOUBT and (
             general.estimates.problem.objective.has_terms or _scaling(restricted, general, df) > _MARGIN * factor
         ):
@@ -230,18 +240,14 @@ def _satorra(curvature: Curvature, restricted: Solution, general: Solution, df: 
     smaller, larger = (curvature.of(each.table, each.held) for each in (restricted, general))
     if not (smaller.is_positive and larger.is_positive):
         return np.nan
-    return 1.0 if curvature.products is None else 1 + float(larger.excess - smaller.excess) / df
+    return 1 + float(larger.excess - smaller.excess) / df
 
 
 def _scaling(restricted: Draft, general: Draft, df: int) -> float:
     """Satorra's factor at the restricted estimates, or else Satorra and Bentler's. NaN if that too is in doubt."""
     if (factor := _satorra(restricted.curvature, restricted.estimates, general.estimates, df)) > 0:
         return factor
-    if not all(
-        each.curvature.covers(each.estimates.table) and each.inverse.is_positive for each in (restricted, general)
-    ):
+    if not (restricted.is_determined and general.is_determined):
         return np.nan
-    if general.curvature.products is None:
-        return 1.0
     factor = 1 + float(general.inverse.excess - restricted.inverse.excess) / df
     return factor if 2 * factor >= 1 + general.inverse.excess / general.estimates.table.npar else np.nan
