@@ -27,7 +27,8 @@ lavaan_ladder <- function(data) {
 
 # Only the ladder's first test, the metric level against the configural, and of its chi-square alone.
 semtools_permutations <- function(data, permutations) {
-  fit <- function(...) cfa(one_factor(data), data, std.lv = TRUE, group = "group", group.equal = c(...))
+  # semTools evaluates the fits' calls again, so they must hold values.
+  fit <- function(equal) do.call("cfa", list(one_factor(data), data, std.lv = TRUE, group = "group", group.equal = equal))
   permuteMeasEq(permutations, con = fit("loadings"), uncon = fit(""), AFIs = "chisq", showProgress = FALSE)
 }
 

@@ -88,6 +88,7 @@ def report(name, runs):
     rates = (
         f"{test} {permuted:.1%} ({plain:.1%})"
         for test, permuted, plain in zip([*LEVELS, "any item"], *np.nanmean(runs, 0), strict=True)
+        if not np.isnan(plain)
     )
     print(f"{name}, {len(runs)} runs, permuted (not): {', '.join(rates)}", flush=True)
 
