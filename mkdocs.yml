@@ -56,6 +56,8 @@ nav:
       - Right/wrong items: rasch.md
       - Groups: groups.md
       - Moderators: moderators.md
+      - Scores over time: time.md
+      - Rows within clusters: multilevel.md
       - Linking: linking.md
       - Mixtures: mixtures.md
       - From lavaan to a paper: sem.md

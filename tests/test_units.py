@@ -190,3 +190,11 @@ def test_a_saved_calibration_follows_new_persons(tmp_path):
 def test_errors_name_their_cause(call, message):
     with pytest.raises((ct.DataError, ct.ModelError), match=message):
         call()
+
+
+def test_a_clusters_score_is_its_part_of_the_gradient():
+    data = ROWS.assign(**with_gaps(ROWS[ITEMS[1:]], 0.1))
+    options = {"covariates": "theta", "cluster_covariates": "mean"}
+    whole, part = (two_levels(each, **options).solution for each in (data, data.query("id < 25")))
+    scores = whole.cluster_scores * np.sqrt(39 / 40)
+    assert_allclose(scores[:, :25].sum(1), part.problem.objective.evaluate(whole.x).gradient, atol=1e-8)

@@ -47,6 +47,14 @@ def sem(data, se, **options):
     return ct.sem(data, bounds=sim.BOUNDS, se=se, **options)
 
 
+def longitudinal(data, se):
+    return ct.longitudinal(data, person="person", time="time", bounds=sim.BOUNDS, se=se)
+
+
+def two_levels(**options):
+    return fitting(sem, lambda fit: fit.sem_params(), model=TWO_LEVELS, cluster="person", **options)
+
+
 def efa(data, se):
     return ct.efa(data, bounds=sim.BOUNDS, se=se, factors=range(1, 7))
 
@@ -108,6 +116,7 @@ def factor_model(count, items_each):
 
 FIVE_FACTORS, SIX_FACTORS = factor_model(5, 6), factor_model(6, 4)
 MEDIATION = factor_model(3, 4) + "\nf1 ~ a*f0\nf2 ~ b*f1 + f0\nindirect := a*b"
+TWO_LEVELS = f"level: 1\n{factor_model(2, 4)}\nlevel: 2\n{factor_model(2, 4).replace('f', 'g')}"
 SIX_CENSORED = partial(sim.censored_factors, count=6, items_each=4, share=0.16)
 LINEAR_PEERS = (lavaan(), Semopy())
 TWO_CLASSES = partial(sim.classes, items=10, count=2)
@@ -194,5 +203,16 @@ JOBS = [
         (lavaan("lavaan_bootstrap", model=MEDIATION, replicates=1000),), speedup=20),
     Job("efa-2000x30", 2000, partial(sim.factors, count=5, items_each=6), fitting(efa, lambda found: found.table),
         (lavaan("lavaan_efa"),), speedup=20),
+
+    Job("moderated-2400x6", 2400, sim.moderated,
+        fitting(then=lambda fit: fit.moderation(), moderators=["age", "sex"], boundary="half_step",
+                free={"x1": ["alpha"], "x2": ["alpha"]}), (RPeer("OpenMx", "openmx_moderated"),), speedup=50),
+    Job("two-levels", 21_570, sim.diary, two_levels(boundary="half_step"),
+        (lavaan("lavaan_levels", model=TWO_LEVELS),), speedup=100),
+    Job("two-levels-missing", 21_570, partial(sim.diary, missing=0.1), two_levels(boundary="half_step"),
+        (lavaan("lavaan_levels", model=TWO_LEVELS, missing="ml", slow=True),), speedup=400),
+    Job("two-levels-censored", 21_570, sim.diary, two_levels(), seconds=10),
+    Job("ladder-over-time", 125, sim.occasions, fitting(longitudinal, lambda fit: ct.invariance(fit).table),
+        (lavaan("lavaan_time_ladder"),), speedup=10),
 ]
 # fmt: on

@@ -3,7 +3,8 @@
 need <- function(package) {
   if (!suppressMessages(require(package, character.only = TRUE, quietly = TRUE))) quit(status = 3)
 }
-item_names <- function(data) setdiff(names(data), "group")
+item_names <- function(data) grep("^x", names(data), value = TRUE)
+inside <- function(scores) ifelse(scores == 0, 0.5, ifelse(scores == 100, 99.5, scores))
 one_factor <- function(data) paste("theta =~", paste(item_names(data), collapse = " + "))
 
 lavaan_fit <- function(data, model = one_factor(data), missing = "listwise", ...) {
@@ -23,6 +24,20 @@ lavaan_efa <- function(data) efa(data, nfactors = 1:6)
 lavaan_ladder <- function(data) {
   fit <- function(...) lavaan_fit(data, group = "group", group.equal = c(...))
   lavTestLRT(fit(""), fit("loadings"), fit("loadings", "intercepts"), fit("loadings", "intercepts", "residuals"))
+}
+
+lavaan_levels <- function(data, model, missing = "listwise") sem(model, data, cluster = "person", estimator = "MLR", missing = missing)
+
+lavaan_time_ladder <- function(data) {
+  wide <- reshape(data, idvar = "person", timevar = "time", direction = "wide", sep = "_")
+  item <- rep(1:4, each = 3)
+  each <- function(shared, text) sprintf(text, item, 0:2, if (shared) "" else 0:2)
+  fit <- function(level) sem(c(
+    each(level > 0, "t%2$d =~ NA*x%1$d_%2$d + l%1$d%3$s*x%1$d_%2$d"), each(level > 1, "x%1$d_%2$d ~ i%1$d%3$s*1"),
+    each(level > 2, "x%1$d_%2$d ~~ r%1$d%3$s*x%1$d_%2$d"), sprintf("x%d_%d ~~ x%d_%d", item, c(0, 0, 1), item, c(1, 2, 2)),
+    sprintf("t%1$d ~~ 1*t%1$d", if (level > 0) 0 else 0:2), if (level > 1) "t1 + t2 ~ 1"
+  ), wide, estimator = "MLR")
+  lavTestLRT(fit(0), fit(1), fit(2), fit(3))
 }
 
 # Only the ladder's first test, the metric level against the configural, and of its chi-square alone.
@@ -71,12 +86,29 @@ openmx_mixture <- function(data, classes, starts, errors = TRUE) {
   mxRun(mxModel(best, mxComputeSequence(list(mxComputeNumericDeriv(), mxComputeStandardError()))), silent = TRUE)
 }
 
+# Theta's mean and variance, every residual variance, and the first two items' loadings and intercepts are moderated.
+openmx_moderated <- function(data) {
+  items <- item_names(data)
+  slopes <- function(name, base, moderated) {
+    mxMatrix("Full", 6, 3, c(rep(TRUE, 6), rep(1:6 <= moderated, 2)), c(rep_len(base, 6), rep(0, 12)), name = name)
+  }
+  mxRun(mxModel(
+    "moderated", mxData(data, "raw"), mxMatrix("Full", 3, 1, FALSE, 1, c(NA, "data.age", "data.sex"), name = "x"),
+    slopes("alpha", 1.5, 2), slopes("nu", colMeans(data[items]), 2), slopes("psi", 0, 6),
+    mxMatrix("Full", 2, 3, rep(c(FALSE, TRUE), c(2, 4)), 0, name = "theta"),
+    mxAlgebra(alpha %*% x, name = "loadings"), mxAlgebra(theta %*% x, name = "latent"),
+    mxAlgebra(loadings %*% exp(latent[2, 1]) %*% t(loadings) + vec2diag(exp(psi %*% x)), name = "covariance"),
+    mxAlgebra(t(nu %*% x + loadings %*% latent[1, 1]), name = "means"),
+    mxExpectationNormal("covariance", "means", items), mxFitFunctionML()
+  ), silent = TRUE)
+}
+
 need("jsonlite")
 request <- fromJSON(readLines(file("stdin"), warn = FALSE))
 need(request$package)
 values <- readBin(request$path, "double", request$rows * length(request$columns))
 data <- as.data.frame(matrix(ifelse(is.nan(values), NA, values), request$rows, dimnames = list(NULL, request$columns)))
-if (!grepl("(rasch|graded|ordered)$", request$task)) data[item_names(data)] <- qlogis(as.matrix(data[item_names(data)]) / 100)
+if (!grepl("(rasch|graded|ordered)$", request$task)) data[item_names(data)] <- qlogis(inside(as.matrix(data[item_names(data)])) / 100)
 
 seconds <- function() {
   set.seed(1)

@@ -82,6 +82,34 @@ def thermometers(n):
     return as_scores(rng, logits, missing=0.05).round().assign(group=group)
 
 
+def moderated(n):
+    """Six whole-number ratings, with a numeric and a two-valued moderator. The first bears on two loadings."""
+    rng = np.random.default_rng(10)
+    age, sex = rng.normal(size=(n, 1)), rng.integers(2, size=(n, 1))
+    theta = 0.4 * age + 0.2 * sex + np.exp(0.1 * age) * rng.normal(size=(n, 1))
+    scores = as_scores(rng, 2 * draw_logits(rng, theta * (1 + 0.15 * age * (np.arange(6) < 2)), 6))
+    return scores.round().assign(age=age, sex=sex)
+
+
+def diary(n, missing=0.0):
+    """Four good moods and four bad ones, three in ten of which are on the floor, in 125 clusters of unequal size."""
+    rng = np.random.default_rng(11)
+    person, cov = np.sort(rng.choice(125, n, p=rng.dirichlet(np.full(125, 30)))), [[1, -0.5], [-0.5, 1]]
+    theta = rng.multivariate_normal([0, 0], cov, n) + rng.multivariate_normal([0, 0], cov, 125)[person]
+    logits = 1.3 * draw_logits(rng, theta.repeat(4, 1), 8) + 0.5 * rng.normal(size=(125, 8))[person]
+    logits[:, 4:] += logit(0.005) - np.quantile(logits[:, 4:], 0.3)
+    return as_scores(rng, logits, missing).round().assign(person=person)
+
+
+def occasions(n):
+    """Three occasions of four items, whose residuals persist."""
+    rng = np.random.default_rng(12)
+    person, time = np.divmod(np.arange(3 * n), 3)
+    theta = 0.2 * time + 0.7 * rng.normal(size=n)[person] + 0.7 * rng.normal(size=3 * n)
+    logits = draw_logits(rng, theta[:, None], 4) + 0.4 * rng.normal(size=(n, 4))[person]
+    return as_scores(rng, logits).assign(person=person, time=time)
+
+
 def tenths(table):
     """Whole numbers from 0 to 10, on the same bounds as the rest."""
     return (table / 10).round() * 10

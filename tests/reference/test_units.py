@@ -37,12 +37,15 @@ def test_texts_of_two_levels(name):
     expected, text = RESULTS["levels"].get(name, RESULTS["gaps"]), RESULTS["texts"].get(name)
     data = read_data("units_rows" if text else "units_rows_gaps")
     text = text or RESULTS["texts"]["covariates"]
-    fit = ct.sem(data, text, bounds={item: (0, 100) for item in ITEMS if item in text}, cluster="id")
-    assert_same_fit(fit, expected, name != "paths")  # lavaan's llf leaves out a predictor of both levels
-    both = pd.DataFrame(expected["params"]).query("se > 0 and lhs not in ['age', 'stress']")
-    both = both.merge(fit.sem_params(), "left", ["lhs", "op", "rhs", "level"], suffixes=("_r", ""))
     # lavaan's two-level sandwich lacks the factor for few clusters.
-    assert_columns_agree(both, {"est": both["est_r"], "se": both["se_r"] * (80 / 79) ** 0.5})
+    se, factor = ("robust", (80 / 79) ** 0.5) if name == "shared" else ("standard", 1.0)
+    fit = ct.sem(data, text, bounds={item: (0, 100) for item in ITEMS if item in text}, cluster="id", se=se)
+    assert_same_fit(fit, expected, name != "paths")  # its llf is of the covariates too
+    both = pd.DataFrame(expected["params"]).query("se > 0 and lhs not in ['age', 'stress']")
+    if name == "paths":  # lavaan's x2 covaries with the covariates, and ours is regressed on them
+        both = both.query("lhs != 'x2' and op != '~1'")
+    both = both.merge(fit.sem_params(), "left", ["lhs", "op", "rhs", "level"], suffixes=("_r", ""))
+    assert_columns_agree(both, {"est": both["est_r"], "se": both["se_r"] * factor})
 
 
 def test_the_multilevel_preset_is_the_text_with_shared_loadings():

@@ -5,7 +5,7 @@ measures <- c("npar", "df", "chisq", "chisq.scaled", "cfi", "rmsea")
 summarised <- function(fit) {
   stopifnot(lavInspect(fit, "converged"))
   params <- parameterEstimates(fit)
-  list(llf = logLik(fit)[1], measures = as.list(fitMeasures(fit, measures)), params = params[intersect(names(params), c("lhs", "op", "rhs", "level", "est", "se"))])
+  list(llf = logLik(fit)[1], measures = as.list(fitMeasures(fit)[intersect(measures, names(fitMeasures(fit)))]), params = params[intersect(names(params), c("lhs", "op", "rhs", "level", "est", "se"))])
 }
 
 # Occasions side by side, with shared loadings and intercepts, and each item's residuals correlated over time.
@@ -26,7 +26,9 @@ growth <- c(
 over_time <- function(lines) summarised(sem(c(measurement, lines), wide, missing = "ml", estimator = "MLR"))
 
 two_levels <- function(text, name, ...) {
-  summarised(sem(text, read_logits(name), cluster = "id", estimator = "MLR", em.h1.args = list(tol = 1e-10, max_iter = 5000), ...))
+  estimator <- if (text == texts$shared) "MLR" else "ML"
+  summarised(sem(text, read_logits(name), cluster = "id", estimator = estimator, fixed.x = text != texts$paths,
+    em.h1.args = list(tol = 1e-10, max_iter = 5000), ...))
 }
 texts <- list(
   shared = "level: 1\nw =~ NA*x1 + a*x1 + b*x2 + c*x3 + d*x4\nw ~~ 1*w\nlevel: 2\nm =~ NA*x1 + a*x1 + b*x2 + c*x3 + d*x4",

@@ -1,6 +1,7 @@
 """False alarms and power of ct.dif, and the accuracy of ct.align, as docs/groups.md reports them.
 
 python tests/validation/dif.py                             simulated data
+python tests/validation/dif.py moderators                  along a moderator, for docs/moderators.md
 python tests/validation/dif.py FILE.csv LOW HIGH [ITEM...] random halves of real data
 """
 
@@ -43,6 +44,23 @@ def dif_rates(shift, heavy, replicates):
     )
 
 
+def moderator_rates(shift, slope, alpha, n, replicates):
+    """θ's mean and SD rise with age. Two of eight items shift along it, or have their α rise by a share `slope`."""
+    rng, flags = np.random.default_rng([round(100 * shift), round(100 * slope), n]), []
+    differs = (np.arange(8) < 2) * bool(shift or slope)
+    for _ in range(replicates):
+        age = rng.uniform(-1.73, 1.73, (n, 1))
+        theta = 0.5 * age + np.exp(0.15 * age) * rng.normal(size=(n, 1))
+        logits = theta * (1 + slope * age * differs) + shift * age * differs - rng.uniform(-0.9, 0.9, 8)
+        scores = pd.DataFrame(100 * expit(alpha * (logits + rng.normal(size=(n, 8)) / 1.5)))
+        fit = ct.crm((scores.round() if alpha > 1 else scores).assign(age=age), bounds=BOUNDS, moderators="age")
+        flags.append(ct.dif(fit).table["flagged"].to_numpy())
+    flags = np.array(flags)
+    power = f"{flags[:, differs].mean():.1%}" if differs.any() else "-"
+    alarms = flags[:, ~differs].any(1).mean()
+    print(f"{n} persons, {fit.boundary}, shift {shift}, slope {slope}: any alarm {alarms:.1%}, power {power}", flush=True)
+
+
 def alignment_rates(replicates):
     rng, means, sds = np.random.default_rng(1), np.linspace(0, 0.8, 10), np.linspace(1, 1.3, 10)
     errors, covered, flags, truth = [], [], [], []
@@ -72,7 +90,10 @@ def random_halves(path, low, high, *items, replicates=400):
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if sys.argv[1:] == ["moderators"]:
+        for condition in [(0, 0, 0.9, 600), (0, 0, 0.9, 150), (0, 0, 2.2, 600), (0.1, 0, 0.9, 600), (0, 0.15, 0.9, 600)]:
+            moderator_rates(*condition, 200)
+    elif sys.argv[1:]:
         random_halves(*sys.argv[1:])
     else:
         for condition in [(0, False, 600), (0, True, 600), (0.2, False, 500), (0.4, False, 500)]:

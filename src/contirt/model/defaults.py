@@ -72,7 +72,7 @@ def _upper_rows(responses: Responses, spec: Spec, variables: Variables, numbers:
     """Those of what a person's occasions, or a cluster's rows, have in common."""
     timeline = responses.persons.roles.timeline
     if spec.syntax and spec.syntax.levels:
-        return level_defaults(variables, numbers, spec.syntax.levels[0].observed)
+        return level_defaults(variables, numbers, spec.syntax.levels)
     if spec.growth and timeline and timeline.times:
         terms = [term for column in spec.predictors for term in numbers[column]]
         return growth_rows(variables, timeline.times[block % len(timeline.times)], terms)

@@ -8,6 +8,7 @@ import numpy as np
 
 from contirt.model.rows import Rows, Variable, Variables
 from contirt.model.stated import Numbers
+from contirt.model.syntax import Syntax
 
 
 def cluster_factors(factors: tuple[str, ...]) -> tuple[Variable, ...]:
@@ -33,15 +34,25 @@ def multilevel_rows(variables: Variables, predictors: list[int]) -> list[Rows]:
     ]
 
 
-def level_defaults(variables: Variables, numbers: Numbers, first_level: Sequence[Hashable]) -> list[Rows]:
+def level_defaults(variables: Variables, numbers: Numbers, levels: Sequence[Syntax]) -> list[Rows]:
     """lavaan's: an item of both levels has its intercept at the second, and one of the second alone no other part."""
     items = [variables.items[item] for item in variables.effects]
     own, effects = np.array([numbers[item][0] for item in items], dtype=int), variables.of_effects
-    alone = own[[item not in first_level for item in items]]
+    alone = own[[item not in levels[0].observed for item in items]]
     return [
         effect_rows(variables),
         Rows.of(own, "~1", variables.one, 0.0),
         Rows.of(alone, "~~", alone, 0.0),
         Rows.of(effects, "~~", effects),
         Rows.of(effects, "~1", variables.one),
+        *(_among_predictors(level, numbers) for level in levels),
     ]
+
+
+def _among_predictors(level: Syntax, numbers: Numbers) -> Rows:
+    """The part of a predictor of both levels goes freely with the covariates of its level."""
+    parts, terms = (
+        np.array([n for name in level.exogenous if (name in level.covariates) == given for n in numbers[name]], int)
+        for given in (False, True)
+    )
+    return Rows.of(parts[:, None], "~", terms)
