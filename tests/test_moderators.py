@@ -235,3 +235,33 @@ def test_lavaans_rules_say_what_a_structural_model_moderates():
     slopes = grouped.sem_params().query("lhs == 'f2' and rhs == 'f1'")["est"].to_numpy()
     assert_allclose(moderated.moderation().xs("slope_f1", level="parameter")["est"], slopes[1:] - slopes[0], atol=1e-4)
     assert len(moderated.modindices()) and "Moderation" in str(moderated.summary())
+
+
+def _drifting(n=900):
+    rng = np.random.default_rng(4)
+    age, sex = rng.uniform(-1.7, 1.7, n), np.arange(n) % 2
+    theta = 0.4 * age + 0.3 * sex + rng.normal(size=n)
+    data = responses(7, n, theta=theta).assign(age=age, sex=sex)
+    return data.assign(q3=responses(7, n, theta=theta + 0.4 * age)["q3"])
+
+
+@pytest.mark.parametrize("options", [{}, {"group": "sex"}, {"pool": True}, {"group": "sex", "pool": True}])
+def test_dif_along_a_moderator_is_told_from_its_trend(options):
+    data = _drifting()
+    found = ct.dif(ct.crm(data, items=list(data.columns[:7]), bounds=BOUNDS, moderators="age", **options))
+    assert list(found.table.query("flagged").index) == ["q3"] and found.effects.loc[("age", "q3"), "effect"] > 3
+
+
+def test_moderators_and_groups_are_permuted_together():
+    fit = ct.crm(_drifting(400), bounds=BOUNDS, moderators="age", group="sex")
+    ladder = ct.invariance(fit, permutations=9, random_state=0)
+    assert ladder.table.loc["scalar", "pvalue_permuted"] == 0.1 and "labels and the moderators" in " ".join(
+        ladder.notes
+    )
+
+
+def test_a_stray_value_of_a_moderator_is_named():
+    data = _drifting()
+    data.loc[[5, 9], "age"] = 999
+    with pytest.raises(ct.DataError, match=r"'age' has 999.* row 5"):
+        ct.crm(data, bounds=BOUNDS, moderators=["age", "sex"])

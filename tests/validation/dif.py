@@ -2,6 +2,7 @@
 
 python tests/validation/dif.py                             simulated data
 python tests/validation/dif.py moderators                  along a moderator, for docs/moderators.md
+python tests/validation/dif.py small                       many small groups
 python tests/validation/dif.py FILE.csv LOW HIGH [ITEM...] random halves of real data
 """
 
@@ -58,7 +59,31 @@ def moderator_rates(shift, slope, alpha, n, replicates):
     flags = np.array(flags)
     power = f"{flags[:, differs].mean():.1%}" if differs.any() else "-"
     alarms = flags[:, ~differs].any(1).mean()
-    print(f"{n} persons, {fit.boundary}, shift {shift}, slope {slope}: any alarm {alarms:.1%}, power {power}", flush=True)
+    print(
+        f"{n} persons, {fit.boundary}, shift {shift}, slope {slope}: any alarm {alarms:.1%}, power {power}", flush=True
+    )
+
+
+def small_group_rates(groups, n, replicates):
+    """Without DIF, and with θ's means and SDs differing."""
+    rng, found = np.random.default_rng([groups, n]), []
+    for _ in range(replicates):
+        data = draw(rng, n, rng.normal(0, 0.4, groups), rng.uniform(0.8, 1.2, groups), np.zeros((groups, 8)))
+        fit = ct.crm(data, bounds=BOUNDS, group="group")
+        found.append([ct.dif(fit).table["flagged"].any(), *(ct.invariance(fit).table["pvalue"].iloc[1:] < 0.05)])
+    print(f"{groups} groups of {n}: any alarm, metric, scalar, strict", np.mean(found, 0).round(3), flush=True)
+
+
+def skewed_rates(replicates):
+    """Along a lognormal moderator that bears on nothing."""
+    rng, found = np.random.default_rng(3), []
+    for _ in range(replicates):
+        data = draw(rng, 500, [0], [1], np.zeros((1, 6))).assign(group=rng.lognormal(size=500))
+        fit = ct.crm(data, bounds=BOUNDS, moderators="group")
+        found.append(
+            [(fit.moderation()["pvalue"] < 0.05).mean(), *(ct.invariance(fit).table["pvalue"].iloc[1:] < 0.05)]
+        )
+    print("skewed moderator: slopes, metric, scalar, strict", np.mean(found, 0).round(3), flush=True)
 
 
 def alignment_rates(replicates):
@@ -91,8 +116,17 @@ def random_halves(path, low, high, *items, replicates=400):
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["moderators"]:
-        for condition in [(0, 0, 0.9, 600), (0, 0, 0.9, 150), (0, 0, 2.2, 600), (0.1, 0, 0.9, 600), (0, 0.15, 0.9, 600)]:
-            moderator_rates(*condition, 200)
+        for condition in [
+            (0, 0, 0.9, 600),
+            (0, 0, 0.9, 150),
+            (0, 0, 2.2, 600),
+            (0.1, 0, 0.9, 600),
+            (0, 0.15, 0.9, 600),
+        ]:
+            moderator_rates(*condition, 150)
+        skewed_rates(300)
+    elif sys.argv[1:] == ["small"]:
+        small_group_rates(20, 30, 100)
     elif sys.argv[1:]:
         random_halves(*sys.argv[1:])
     else:

@@ -30,7 +30,8 @@ def growth(seed, n, step=1, **options):
     """The mean slope is 0.4. Low scorers drop out more."""
     data = read(panel(ITEMS, n, range(4), seed, dropout=0.1), step)
     fit = ct.longitudinal(data, person="id", time="time", items=NAMES, bounds=BOUNDS, growth="linear", **options)
-    slope, theta = fit.sem_params().query("lhs == 'slope' and op == '~1'").iloc[0], data.set_index(["time", "id"])["theta"]
+    slope = fit.sem_params().query("lhs == 'slope' and op == '~1'").iloc[0]
+    theta = data.set_index(["time", "id"])["theta"]
     change = fit.change(source=0, target=3)
     return {
         "last on ceiling": (data.query("time == 3")[NAMES] == 100).mean(axis=None),
@@ -51,7 +52,9 @@ def levels(seed, clusters, size, step=1, **options):
     """The ICC of θ is 0.39. Sizes run from 1 to twice `size`."""
     data = read(diary(ITEMS, 1 + np.arange(clusters) * 2 * size // clusters, seed, habit=0.8), step)
     fit = ct.multilevel(data, cluster="id", items=NAMES, bounds=BOUNDS, **options)
-    icc, scores, pvalue = fit.icc(level=0.95).loc["theta"], fit.theta(level="cluster"), fit.fit_measures()["pvalue_scaled"]
+    icc = fit.icc(level=0.95).loc["theta"]
+    scores = fit.theta(level="cluster")
+    pvalue = fit.fit_measures()["pvalue_scaled"]
     return {
         "on ceiling": (data[NAMES] == 100).mean(axis=None),
         "alpha": fit.item_params()["alpha"].mean() / 2.2,

@@ -228,3 +228,9 @@ def test_the_mimic_test_leaves_fixed_items_alone_wherever_the_covariate_has_its_
     assert not flagged(far) and far.table["pvalue"].isna().tolist() == [True] * 3 + [False] * 5
     assert far.table["statistic"][:3].isna().all()
     assert_allclose(far.table["statistic"][3:], near.table["statistic"][3:], atol=1e-2)
+
+
+def test_many_small_groups_do_not_inflate_the_ratios():
+    found = ct.dif(ct.crm(responses(8, 1500).assign(g=np.arange(1500) // 25), bounds=(0, 100), group="g"))
+    assert 0.88 < found.table.eval("statistic / df").mean() < 1.08 and not found.table["flagged"].any()
+    assert "many and small" in str(found)

@@ -276,8 +276,8 @@ def _respelt(label: Hashable, known: Sequence[Hashable]) -> list[int]:
     def number(name: Hashable) -> Decimal | None:
         return Decimal(str(name)) if re.fullmatch(r"\s*[-+]?\d+(\.\d*)?\s*", str(name)) else None
 
-    if (value := number(label)) is None:
-        return []
+    if (value := number(label)) is None:  # such as an interval, which a file holds as its text
+        return [k for k, name in enumerate(known) if isinstance(name, pd.Interval) and str(name) == label]
     return [
         k for k, name in enumerate(known) if isinstance(name, str) != isinstance(label, str) and number(name) == value
     ]

@@ -11,13 +11,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from contirt.arrays import Array, Matrix
+from contirt.arrays import Array, Matrix, dot, gram
 from contirt.data.columns import as_names, get_column, holds_numbers, match_labels, refuse_cell, to_labels
 from contirt.data.design import nested, read_units, read_weights, shared_values, stratified_contrasts
 from contirt.data.predictors import Covariates, Moderators
 from contirt.data.roles import Roles
 from contirt.data.units import Occasion, Timeline, Units
 from contirt.errors import DataError, listed, shown
+
+_USUAL_LEVERAGE = 3  # times the mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,6 +172,14 @@ class Persons:
     def row_weights(self) -> Array:
         """A new array of each row's weight in the likelihood: 1 without sampling weights, and 0 if it is left out."""
         return self.counted * (1.0 if self.weights is None else self.weights)
+
+    def score_weights(self) -> Array | None:
+        """For the sandwich. A fit bends towards a person whose moderators are extreme, and so hides their score."""
+        if not len(self.moderators):
+            return self.weights
+        design = np.nan_to_num(np.vstack([self.counted, self.moderators])) * np.sqrt(weights := self.row_weights())
+        leverage = dot(design, np.linalg.pinv(gram(design)) @ design)
+        return weights / (1 - np.clip(leverage - _USUAL_LEVERAGE * len(design) / self.counted.sum(), 0, 0.7))
 
     def members(self, chosen: Array | None = None) -> list[Array | slice]:
         """The positions of the persons in each group, among those counted or those `chosen`."""

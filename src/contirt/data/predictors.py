@@ -107,7 +107,7 @@ def _levels(column: pd.Series) -> tuple[Hashable, ...] | None:
         return None
     if not 2 <= len(levels) <= MOST_LEVELS:
         raise DataError(
-            f"Covariate {shown(column.name)} has {len(levels)} distinct labels, and 2 to {MOST_LEVELS} can be "
+            f"Predictor {shown(column.name)} has {len(levels)} distinct labels, and 2 to {MOST_LEVELS} can be "
             "dummy-coded. Leave it out, merge its labels or convert it to numbers."
         )
     return levels
@@ -132,7 +132,7 @@ def _is_measurement(column: pd.Series, levels: tuple[Hashable, ...]) -> bool:
     to_numbers(column, remedy=f"Correct it or set it to NaN; or, {as_levels}")  # names any slip
     if texts:
         raise DataError(
-            f"Covariate {shown(column.name)} holds numbers as text, such as {shown(texts[-1])}, which may be amounts "
+            f"Predictor {shown(column.name)} holds numbers as text, such as {shown(texts[-1])}, which may be amounts "
             f"or codes. If they are amounts, use pd.to_numeric(column); {as_levels}"
         )
     return True

@@ -235,7 +235,10 @@ class Responses:
         if reference is None:
             return self
         if not self.persons.roles.arms:
-            raise ModelError("reference= names a group, but there are none. Give group= too, or leave it out.")
+            raise ModelError(
+                "reference= names a group, but there are none. Give group= too, or leave it out. A moderator's "
+                "reference is the first category of its column."
+            )
         position = locate([reference], self.persons.roles.arms, "reference=", "group")[0]
         return replace(self, persons=self.persons.with_reference(position))
 

@@ -87,7 +87,9 @@ def fit_measures(solution: Solution) -> FitMeasures:
     if solution.table.is_mixture:
         return FitMeasures(values, "A mixture has no chi2 test of fit. Compare models by BIC, and see item_fit().")
     if solution.table.layout.moderators:
-        return FitMeasures(values, "A moderated model has no chi2 test of fit. See ct.invariance and item_fit().")
+        return FitMeasures(
+            values, "A moderated model has no chi2 test of fit. Compare nested ones, and see item_fit()."
+        )
     try:
         solution = _unpooled(solution) if solution.spec.pool else solution
         measure = _of_logits if is_linear else _of_underlying_logits

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from contirt.arrays import Array
+from contirt.data.columns import refuse_cell
 from contirt.data.grid import Grid
 from contirt.data.items import check_duplicates, check_items, check_units
 from contirt.data.responses import Responses
@@ -19,6 +20,7 @@ from contirt.model.table import MOST_CORRELATED, ParameterTable
 
 FEWEST_PERSONS = 10
 _FEWEST_CLUSTERS = 3
+_STRAY = 10  # times the range of the other values
 _MANY_SCORES, _MANY_PASSES = 10, 30  # responses of a continuous item, and of a binary one
 
 
@@ -177,6 +179,8 @@ def _check_moderators(responses: Responses, table: ParameterTable) -> None:
                 "covariates and the moderators before it. Leave it out."
             )
         for name, column in persons.roles.moderators.table(design).items():
+            if column.dtype != object:
+                _refuse_strays(pd.Series(column.round(9), persons.index[members], name=name))
             labels, counts = (counted := pd.Series(column).value_counts()).index, counted.to_numpy()
             if counts[-1] < FEWEST_PERSONS and (column.dtype == object or len(counts) == 2):
                 label = labels[-1] if column.dtype == object else float(f"{labels[-1]:.10g}")
@@ -184,6 +188,18 @@ def _check_moderators(responses: Responses, table: ParameterTable) -> None:
                     f"Moderator {shown(name)} is {shown(label)} for {counts[-1]} persons{where}, and at least "
                     f"{FEWEST_PERSONS} are needed. Merge that level with another, or drop its rows."
                 )
+
+
+def _refuse_strays(column: pd.Series) -> None:
+    """A few values far beyond all others, such as a missing code, would decide every slope alone."""
+    values = column.to_numpy()
+    for sign in (1, -1):
+        ranked = np.sort(sign * values)
+        spread = ranked[:-1] - ranked[0]
+        is_gap = (np.diff(ranked) > _STRAY * spread) & (spread > 0) & (np.arange(len(spread)) > 0.9 * len(spread))
+        if is_gap.any():
+            remedy = "It is far from the moderator's other values. Set it to NaN, or if it is real, take logs or ranks."
+            refuse_cell(column, sign * values > ranked[is_gap.argmax()], remedy)
 
 
 def _first_redundant(design: Array) -> int | None:

@@ -17,6 +17,9 @@ from contirt.model.parameters import Parameters
 from contirt.model.scale import absorbed
 from contirt.model.table import ParameterTable
 
+_SPENT = 3.0  # persons of each group
+_NEGLIGIBLE = 0.1  # of the statistic's SD
+
 
 class RatioTest(NamedTuple):
     """The statistic is scaled if the fits have robust errors."""
@@ -35,13 +38,26 @@ def likelihood_ratio(restricted: Solution, general: Solution, *, releases_cells:
     statistic = 2 * float(np.diff(comparable_llfs(restricted, general))[0])
     if df <= 0 or statistic < -1e-2:
         return RatioTest(np.nan, df, np.nan)
-    statistic = max(statistic, 0.0)
+    statistic = max(statistic, 0.0) / bartlett_factor(general, df)
     if general.clusters:
         return _clustered(statistic, df, restricted, general, general.clusters)
     if "robust" in (restricted.spec.se, general.spec.se):
         factor = _scaling_of_release(restricted, general, df) if releases_cells else np.nan
         statistic /= factor if factor > 0 else _scaling(restricted, general, df)
     return RatioTest(statistic, df, Reference().scaled_pvalue(statistic, df))
+
+
+def bartlett_factor(solution: Solution, df: int) -> float:
+    """How much a ratio over many small groups exceeds its χ². It is 1, as in lavaan, unless that would matter.
+
+    A group of n adds n / (n − 2) times too much for a regression's line, and θ's mean and variance add to that.
+    """
+    counts = solution.problem.batches.responses.item_counts
+    if len(counts) < 3:
+        return 1.0
+    spent = _SPENT + (solution.spec.se == "robust")  # the scaling factor runs low too
+    factor = float(np.mean(1 / (1 - spent / np.maximum(counts[counts > 0], 2 * spent))))
+    return factor if (factor - 1) * np.sqrt(df / 2) > _NEGLIGIBLE else 1.0
 
 
 def comparable_llfs(*solutions: Solution) -> list[float]:
@@ -65,7 +81,7 @@ def _scaling_of_release(restricted: Solution, general: Solution, df: int) -> flo
     Under heavy tails, traces at two different estimates are noisy enough to raise false alarms at small p-values.
     """
     table, kept = general.table, ~general.held
-    embedded = _embedded(restricted.parameters, table)
+    embedded = restricted.parameters.laid_out(table.layout)
     if not table.holds(embedded) or restricted.held.sum() != general.held.sum():
         return np.nan
     restricted_sites = (
@@ -77,10 +93,6 @@ def _scaling_of_release(restricted: Solution, general: Solution, df: int) -> flo
     inverse = Factorisation(general.problem.objective.information(x, restricted_sites)[among]).inverse()
     products = score_products(general.problem, x, restricted_sites)[among]
     return float(np.vdot(inverse, products) + general.held.sum() - restricted.robust_trace) / df
-
-
-def _embedded(parameters: Parameters, table: ParameterTable) -> Parameters:
-    return parameters.laid_out(table.layout)
 
 
 def _on_own_scales(parameters: Parameters, table: ParameterTable) -> Parameters:
@@ -104,7 +116,7 @@ def _tangents(restricted: Solution, table: ParameterTable) -> Array | None:
     for rescale in (lambda parameters, _: parameters, _on_own_scales):
 
         def placed(x: Array, rescale: Callable[..., Parameters] = rescale) -> Parameters:
-            return absorbed(table, rescale(_embedded(own.expand(x), table), table))
+            return absorbed(table, rescale(own.expand(x).laid_out(table.layout), table))
 
         if table.holds(centre := placed(restricted.x)):
             moved = (restricted.x + step * (np.arange(own.size) == k) for k in np.flatnonzero(~restricted.held))
@@ -141,6 +153,8 @@ def _scaling(restricted: Solution, general: Solution, df: int) -> float:
     Being a difference of two traces it can fall below that, even below zero. The mean eigenvalue then takes its place.
     """
     factor, mean = ((trace := general.robust_trace) - restricted.robust_trace) / df, trace / general.table.npar
+    if general.table.layout.moderators:  # a few persons at the ends of a moderator make it noisier still
+        return max(factor, mean)
     if not factor < mean / 2:
         return factor
     kept = np.ix_(~general.held, ~general.held)

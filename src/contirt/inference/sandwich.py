@@ -27,9 +27,9 @@ def unit_scores(objective: Objective, batches: Batches, x: Array, starts: Starts
     persons = batches.responses.persons
     units = sparse.eye_array(len(persons.used), format="csr") if persons.cluster is None else persons.cluster_sums()
     total: Matrix = 0
-    weights = persons.row_weights()
+    weights = persons.score_weights()
     for rows, positions, scores in objective.person_scores(x, batches.of_persons(), starts):
-        own = scale_persons(scores, weights[rows])
+        own = scores if weights is None else scale_persons(scores, weights[rows])
         # Few clusters make a small dense product, and many a sparse one.
         summed = (own if units.shape[1] < len(rows) else sparse.csr_array(own)) @ units[rows]
         total = total + objective.spread(sparse.csr_array(summed), positions)

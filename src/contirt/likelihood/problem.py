@@ -73,7 +73,7 @@ class Problem:
 
     def scores(self, x: Array, starts: Starts | None = None) -> Iterator[tuple[Array, Array, Matrix]]:
         """What `Objective.person_scores` gives, weighted."""
-        weights = self.batches.responses.persons.weights
+        weights = self.batches.responses.persons.score_weights()
         for rows, positions, scores in self.objective.person_scores(x, self.batches.of_persons(), starts):
             yield rows, positions, scores if weights is None else scale_persons(scores, weights[rows])
 

@@ -70,7 +70,7 @@ def _require_comparable(table: ParameterTable, is_linked: bool) -> None:
     if len(table.blocks) < 2:
         raise ModelError(
             "mean_differences() compares groups or classes, and this fit has one. Fit the model with group=, or use "
-            "ct.mixture with two classes or more."
+            "ct.mixture with two classes or more. Along moderators, see moderation()."
         )
     if not is_linked:
         raise ModelError(

@@ -158,6 +158,8 @@ def _moderator_notes(solution: Solution) -> Iterator[str]:
     origin = moderators.table(np.zeros((len(moderators.terms), 1)))
     values = (f"{name} = {v[0]:.4g}" if v.dtype != object else f"{name} = {shown(v[0])}" for name, v in origin.items())
     yield f"Parameters are given where {' and '.join(values)}. Their slopes are per unit, or against that level."
+    if spec.trends is not None:
+        yield "Slopes of theta that have no error are held at a stricter model's estimates, so that the two are nested."
     if len(solution.table.blocks) == 1:
         yield f"The same for everyone: {_shared(spec)}."
         if not solution.table.one_scale:

@@ -35,6 +35,9 @@ def chosen_responses(
     return fitted.as_given
 
 
+_FARTHEST = 100  # SDs
+
+
 def read_new(model: ScoringModel, data: Any, *, covariates: bool = False, block: Hashable | None = None) -> Responses:
     """`data` under the model's coding, matched by column name. `block` puts everyone in one group."""
     require_flag("covariates", covariates)
@@ -79,6 +82,11 @@ def read_moderators(model: ScoringModel, values: Any) -> Array:
     if np.isnan(design).any():
         raise DataError(
             f"The value of moderator {shown(moderators.terms[np.isnan(design).argmax()][0])} is missing. Give one."
+        )
+    if abs(design).max() > _FARTHEST:
+        raise DataError(
+            f"Moderator {shown(moderators.terms[abs(design).argmax()][0])} is {abs(design).max():,.0f} SDs "
+            "from the mean that was fitted. Check its unit."
         )
     return design
 

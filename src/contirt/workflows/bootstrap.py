@@ -28,7 +28,7 @@ from contirt.model.spec import TOLERANCE
 from contirt.output.sem_table import SemRows
 from contirt.parallel import run_tasks
 from contirt.results import Fit
-from contirt.workflows.common import solution_of
+from contirt.workflows.common import reason_for, solution_of
 
 MOST_FAILED = 0.05  # the share of replicates that may fail without a warning
 _JOINT_STEPS = 60
@@ -381,10 +381,8 @@ def _refit(
             near=solution,
             n_jobs=1,
         )
-    except DataError:
-        return "an item, group or covariate had too few distinct responses"
-    except ModelError:
-        return "the model was not identified"
+    except (DataError, ModelError) as error:
+        return reason_for(error)
     if shares is not None and is_collapsed(found):
         return "a class collapsed"
     if not found.converged:

@@ -13,6 +13,7 @@ import pandas as pd
 from contirt.arrays import Array
 from contirt.errors import DataError, ModelError, shown
 from contirt.estimation.estimate import estimate
+from contirt.inference.likelihood_ratio import bartlett_factor
 from contirt.inference.solution import Solution
 from contirt.model.parameters import Parameters
 from contirt.model.rows import FIXED
@@ -72,6 +73,12 @@ def refit(solution: Solution, **changes: Any) -> Solution:
     if all(getattr(solution.spec, name) == value for name, value in changes.items()):
         return solution
     return estimate(solution.responses, replace(solution.spec, engine="native", **changes), near=solution)
+
+
+def small_group_notes(solution: Solution, dfs: pd.Series) -> list[str]:
+    """What `bartlett_factor` did to likelihood ratios of these degrees of freedom."""
+    factor = max((bartlett_factor(solution, df) for df in dfs.dropna()), default=1.0)
+    return [f"The groups are many and small, so likelihood ratios are divided by up to {factor:.3f}."] * (factor > 1)
 
 
 def reason_for(error: Exception) -> str:

@@ -16,7 +16,7 @@ from contirt.errors import ModelError, listed, require_choice, require_level
 from contirt.inference.multiplicity import ADJUSTMENTS, adjusted
 from contirt.inference.solution import Solution
 from contirt.results import Fit, announced
-from contirt.workflows.common import printed, require_groups, require_items_only, solution_of
+from contirt.workflows.common import printed, require_groups, require_items_only, small_group_notes, solution_of
 from contirt.workflows.dif_effects import COLUMNS, Effects
 from contirt.workflows.dif_pooled import purify_pooled, scan_pooled
 from contirt.workflows.dif_search import Hypotheses, ItemTests, purify, scan
@@ -166,6 +166,7 @@ def dif(
     largest, by_focal = _effect_tables(rows, effects, coding.index)
     final, kept = _partial_model(hypotheses, baseline, table, level)
     notes = _notes(table, hypotheses, kept, anchors is None)
+    notes += [] if fit.pool else small_group_notes(solution, table["df"])
     if thin := [item for item, row in zip(coding.items, rows, strict=True) if row.is_thin]:
         notes.append(
             f"No test of {listed(thin, 30)}: a test takes 5 responses in each of two groups, or a covariate that "

@@ -128,7 +128,8 @@ def _ends(predictors: Covariates, values: Array, centre: Array, sds: Array) -> I
 
 
 def _at(parameters: Parameters, moderators: Array) -> Parameters:
-    return moderated(parameters, moderators[:, None])[0] if len(moderators) else parameters
+    own = moderated(parameters, moderators[:, None])
+    return Parameters(own.layout, own.cells.reshape(-1, own.layout.size))
 
 
 def _within_sd(responses: Responses) -> Array:

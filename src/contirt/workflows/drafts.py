@@ -19,7 +19,7 @@ from contirt.estimation.estimate import estimate, is_too_steep
 from contirt.estimation.optimiser import ascend
 from contirt.estimation.verdict import steep_items
 from contirt.inference.few_clusters import Reference
-from contirt.inference.likelihood_ratio import RatioTest, comparable_llfs, likelihood_ratio
+from contirt.inference.likelihood_ratio import RatioTest, bartlett_factor, comparable_llfs, likelihood_ratio
 from contirt.inference.solution import Solution
 from contirt.likelihood.problem import Problem
 from contirt.model.parameters import Parameters
@@ -225,13 +225,13 @@ def _scaled(statistic: float, df: int, factor: float) -> RatioTest:
 
 
 def _statistic(restricted: Draft, general: Draft) -> tuple[float, int]:
-    """Unscaled, and its df. NaN unless the curvature can scale it."""
+    """Before the robust scaling, and its df. NaN unless the curvature can scale it."""
     pair = restricted.estimates, general.estimates
     df = pair[1].table.npar - pair[0].table.npar
     if df <= 0 or pair[1].clusters or not all(map(_is_regular, pair)) or restricted.guide is general.guide is None:
         return np.nan, df
     statistic = 2 * float(np.diff(comparable_llfs(*pair))[0])
-    return (max(statistic, 0.0) if statistic > -1e-2 else np.nan), df
+    return (max(statistic, 0.0) / bartlett_factor(pair[1], df) if statistic > -1e-2 else np.nan), df
 
 
 def _satorra(curvature: Curvature, restricted: Solution, general: Solution, df: int) -> float:

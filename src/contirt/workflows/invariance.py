@@ -14,7 +14,15 @@ from contirt.diagnostics.fit_measures import fit_measures
 from contirt.inference.likelihood_ratio import likelihood_ratio
 from contirt.inference.solution import Solution
 from contirt.results import Fit, announced
-from contirt.workflows.common import printed, refit, require_groups, require_unpooled, require_untied, solution_of
+from contirt.workflows.common import (
+    printed,
+    refit,
+    require_groups,
+    require_unpooled,
+    require_untied,
+    small_group_notes,
+    solution_of,
+)
 from contirt.workflows.compare import comparison_table
 from contirt.workflows.permutation import Permutations
 from contirt.workflows.permutation_linear import Nested
@@ -97,7 +105,8 @@ def invariance(
     table = table.join(measures[["chisq", "df", "cfi", "rmsea", "srmr"]])
     table = table.join(measures[["cfi", "rmsea"]].diff().add_suffix("_diff"))
     notes = list(dict.fromkeys(each.note for each in found if each.note))
-    if not solution.responses.is_linear:
+    notes += small_group_notes(solution, table["df_diff"])
+    if not solution.responses.is_linear and table["chisq"].notna().any():
         notes.append("chisq and the indices are of the underlying logits; chisq_diff is from the fits' likelihoods.")
     if solution.spec.se == "robust":
         table = table.join(measures[["chisq_scaled", "cfi_scaled", "rmsea_scaled", "cfi_robust", "rmsea_robust"]])
