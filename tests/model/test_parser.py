@@ -113,7 +113,7 @@ def test_functions_carry_their_derivatives(name):
         ("h <~ x + z", "composites"),
         ("q1 | t1", "thresholds"),
         ("q1 ~*~ q1", "scaling factors"),
-        ("level: 1", "blocks are not supported"),
+        ("level: 3", "level"),
         ('efa("e")*h =~ q1', "ct.efa"),
         ('y ~ rv("v")*z', "not supported"),
         ("y ~ f:x", "product with a factor"),

@@ -95,7 +95,10 @@ def test_plausible_values_have_the_posterior_mean_and_sd(kind):
 def test_a_score_does_not_depend_on_the_batch_or_the_order_of_columns(kind, method):
     fit, data = fit_of(kind), data_of(kind)
     everyone = fit.theta(method=method, covariates=True)
-    for rows in ([7], [200, 3, 3], []):
+    chosen = ([7], [200, 3, 3], [])
+    if "id" in data:  # a score rests on all the rows of its person or cluster
+        chosen = (np.flatnonzero(data["id"] == 7), np.flatnonzero(data["id"].isin([3, 20]))[::-1], [])
+    for rows in chosen:
         found = fit.theta(data.iloc[rows, ::-1].assign(remark="x"), method=method, covariates=True)
         assert_frame_equal(found, everyone.iloc[rows], atol=1e-7)
 
