@@ -33,6 +33,23 @@ def heaped(count, n, seed=0):
     return responses(item_table(count).assign(alpha=2.6), n, seed).round()
 
 
+def styled(items, n, seed=0, kappa=0.3, tau=0.4, stretch=0.0, theta=None):
+    """Scores of persons whose style stretches their logits and widens their residuals, and that style."""
+    items = item_table(items) if isinstance(items, int) else items
+    rng = np.random.default_rng([seed, n, 3])
+    theta, u = rng.normal(size=n) if theta is None else theta, rng.normal(size=(n, 1))
+    means, noise = theta[:, None] - items["b"].to_numpy(), rng.normal(size=(n, len(items))) / items["a"].to_numpy()
+    logits = items["alpha"].to_numpy() * (np.exp(stretch + kappa * u) * means + np.exp(tau * u) * noise)
+    return pd.DataFrame(100 * expit(logits), columns=items.index), u[:, 0]
+
+
+def with_habits(data, seed=0, middle=0.15, fives=0.2, tens=0.3):
+    """Whole numbers, of which these shares are 50 whatever they were, and of the rest rounded to fives and tens."""
+    rng = np.random.default_rng([seed, 4])
+    steps = rng.choice([1, 5, 10], data.shape, p=[1 - fives - tens, fives, tens])
+    return in_steps(data, steps).mask(rng.random(data.shape) < middle, 50.0)
+
+
 def right_wrong(count, n, seed=0, mean=0.0, sd=1.2, theta=None):
     """0/1 responses under the Rasch model, with difficulties from -1.2 to 1.2."""
     rng = np.random.default_rng([seed, n, count])

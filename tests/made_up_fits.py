@@ -3,7 +3,18 @@
 from functools import cache
 
 import numpy as np
-from made_up import BOUNDS, heaped, in_steps, item_table, responses, right_wrong, several_factors, with_gaps
+from made_up import (
+    BOUNDS,
+    heaped,
+    in_steps,
+    item_table,
+    responses,
+    right_wrong,
+    several_factors,
+    styled,
+    with_gaps,
+    with_habits,
+)
 from made_up_classes import two_classes
 from made_up_units import diary, panel
 
@@ -87,6 +98,8 @@ KINDS = {
         _DIARY.assign(age=_AGE[_DIARY["id"]], noise=_NOISE[: len(_DIARY)]),
         {"cluster": "id", "covariates": "noise", "cluster_covariates": "age"},
     ),
+    "style": (ct.crm, styled(6, N)[0].assign(region=_GROUP), {"style": True, "group": "region"}),
+    "habits": (ct.crm, with_habits(_SIX[["q1", "q2", "q3", "q4"]]), {"heaps": [50], "rounding": [5, 10]}),
     "one_class": (ct.mixture, _SIX, {"classes": 1, **_MIXTURE}),
 }
 

@@ -9,6 +9,7 @@ from contirt.workflows.align import align
 from contirt.workflows.bootstrap import bootstrap
 from contirt.workflows.classes import select_classes
 from contirt.workflows.compare import compare
+from contirt.workflows.cross_validation import cross_validate
 from contirt.workflows.dif import dif
 from contirt.workflows.efa import efa
 from contirt.workflows.invariance import invariance
@@ -35,6 +36,7 @@ __all__ = [
     "bootstrap",
     "compare",
     "crm",
+    "cross_validate",
     "dif",
     "efa",
     "growth",

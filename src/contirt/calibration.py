@@ -324,7 +324,9 @@ class Calibration:
                 )
             )
         table = pd.DataFrame(
-            (coding.tidy(raw) if coding.rounding else raw).T, columns=coding.index.rename(None), copy=False
+            (coding.tidy(raw) if coding.rounding or coding.heaps else raw).T,
+            columns=coding.index.rename(None),
+            copy=False,
         )
         for name, labels in model.roles.group_table(positions // model.classes).items():
             table[name] = labels

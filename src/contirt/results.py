@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -49,6 +49,7 @@ from contirt.output.decisions import Decisions, decide
 from contirt.output.mean_differences import mean_differences
 from contirt.output.moderation import moderation_table
 from contirt.output.notes import model_title
+from contirt.output.style import style_table
 from contirt.output.summary import Summary, summarise
 from contirt.output.tables import LabelledParameters, item_contributions
 from contirt.scoring import scores, unit_tables
@@ -56,6 +57,7 @@ from contirt.scoring.equating import Conversion
 from contirt.scoring.model import ScoringModel, require_factors
 from contirt.scoring.new_data import chosen_responses
 from contirt.scoring.scale_scores import scale_table
+from contirt.scoring.uncertainty import added_errors
 
 if TYPE_CHECKING:
     from contirt.output.plots import FitPlots
@@ -219,6 +221,14 @@ class Fit:
         require_level(level)
         return mean_differences(self._quantities, adjust, float(level))
 
+    def style_params(self) -> pd.DataFrame:
+        """`kappa` and `tau` of the response style, with the columns `est se`. With no style in the data they are zero.
+
+        Each group has its own. A later one also has `stretch`, the log of how much further out it answers than the
+        reference, and where `a` is shared `scatter`, the same for its residual SDs.
+        """
+        return style_table(self._quantities)
+
     def moderation(self) -> pd.DataFrame:
         """The slope of each moderated parameter, per unit of a moderator or against its first level: `est se z pvalue`.
 
@@ -356,9 +366,20 @@ class Fit:
         factor: str | None = None,
         covariates: bool = False,
     ) -> pd.DataFrame:
-        """As `Calibration.change`, for the fitted persons or new `data`."""
-        return unit_tables.change_table(
-            self._model, self._responses(data, "change()", covariates), source, target, factor, covariates
+        """As `Calibration.change`, for the fitted persons or new `data`. Its errors allow for the estimates' too."""
+        responses = self._responses(data, "change()", covariates)
+        table = partial(
+            unit_tables.change_table,
+            responses=responses,
+            source=source,
+            target=target,
+            factor=factor,
+            covariates=covariates,
+        )
+        found = table(self._model)
+        more = added_errors(self.solution, lambda model: table(model)["change"].to_numpy())
+        return unit_tables.tested_changes(
+            found["change"].to_numpy(), np.hypot(found["change_se"].to_numpy(), more), found.index
         )
 
     def trajectories(self, data: Any = None, *, covariates: bool = False) -> pd.DataFrame:

@@ -50,6 +50,8 @@ class Coding:
     boundary: str = "half_step"
     rounding: bool = False
     group_steps: Mapping[Hashable, Array] = field(default_factory=dict)  # of the groups that have their own
+    coarser_steps: tuple[float, ...] = ()  # to which some responses were rounded further
+    heaps: tuple[float, ...] = ()  # raw responses that some give whatever their θ
 
     @classmethod
     def declare(
@@ -117,6 +119,28 @@ class Coding:
         margin, origin = np.where(own, step / 2, self.margin), np.where(own, self.origin_of(step), self.origin)
         return replace(self, step=step, margin=margin, origin=origin, group_steps={})
 
+    def takes_step(self, step: float) -> Array:
+        """The items for which this is a whole number of their own steps, and under their range."""
+        count = step / self.step
+        return self.bounded & (abs(count - count.round()) < 1e-6) & (count > 1.5) & (step < self.high - self.low)
+
+    def in_steps(self, step: float) -> Coding:
+        """With this step for the items that take it."""
+        return replace(self, group_steps={None: np.where(self.takes_step(step), step, self.step)}).within(None)
+
+    @cached_property
+    def heap_shares(self) -> Array:
+        """(heaps, items): each as a share of the range; NaN where it is not a possible response."""
+        values = np.reshape(self.heaps, (-1, 1))
+        shares, count = (values - self.low) / (self.high - self.low), (values - self.origin) / self.step
+        is_possible = self.bounded & (abs(shares - 0.5) <= 0.5) & ~(abs(count - count.round()) > 1e-6)
+        return np.where(is_possible, shares, np.nan)
+
+    @property
+    def has_habits(self) -> bool:
+        """Whether some responses may be on a heap or a coarser step."""
+        return bool(self.heaps or self.coarser_steps)
+
     def coarser(self) -> Array:
         """Which items were found to have a larger step than another with the same bounds."""
         steps = np.where(self.stated | ~self.bounded, np.nan, self.step)
@@ -128,7 +152,9 @@ class Coding:
     def as_numbers(self) -> Coding:
         """With every response taken as a normal logit or number, which is good enough to start a search."""
         nothing = np.zeros_like(self.heaped)
-        return replace(self, boundary="half_step", rounding=False, binary=nothing[0], heaped=nothing)
+        return replace(
+            self, boundary="half_step", rounding=False, binary=nothing[0], heaped=nothing, coarser_steps=(), heaps=()
+        )
 
     def for_draws(self) -> Coding:
         """For responses drawn from the model, which has logits beyond the margin unless it censors them."""
@@ -262,6 +288,10 @@ class Coding:
             ).any(),
             "rounding does not agree with the boundary": self.rounding and self.boundary == "half_step",
             "a step is too small to round to": self.rounding and (steps < FINEST_ROUNDING * span).any(),
+            "a coarser step fits no item": not all(
+                self.rounding and self.takes_step(s).any() for s in self.coarser_steps
+            ),
+            "a heap fits no item": np.isnan(self.heap_shares).all(1).any(),
             "a grid lies outside its bounds": (abs(self.origin - self.low) > span).any(),
         }
         return next((fault for fault, applies in faults.items() if applies), None)

@@ -16,7 +16,7 @@ from contirt.data.columns import as_names, get_column, holds_numbers, match_labe
 from contirt.data.design import nested, read_units, read_weights, shared_values, stratified_contrasts
 from contirt.data.predictors import Covariates, Moderators
 from contirt.data.roles import Roles
-from contirt.data.units import Occasion, Timeline, Units
+from contirt.data.units import Occasion, Timeline, Units, filled_by_person
 from contirt.errors import DataError, listed, shown
 
 _USUAL_LEVERAGE = 3  # times the mean
@@ -59,6 +59,8 @@ class Persons:
         """The persons of a table that a model is to be fitted to. Its rows already repeat by any `frequencies`."""
         predictors = as_names(covariates), as_names(class_covariates), as_names(moderators)
         columns, used = list(dict.fromkeys(name for names in predictors for name in names)), answered.copy()
+        if time is not None:
+            frame = filled_by_person(frame, as_names(person), [*columns, group, weights, cluster, strata])
         for name in (*columns, *([] if group is None else [group])):
             column = get_column(frame, name, "group=" if name is group else "covariates=")
             used &= column.notna().to_numpy() if holds_numbers(column.dtype) else to_labels(column)[0] >= 0
@@ -154,6 +156,16 @@ class Persons:
     def match(cls, frame: pd.DataFrame, answered: Array, roles: Roles) -> Persons:
         """The persons of new data, coded as those of a fit were."""
         group = None
+        if roles.timeline and all(name in frame.columns for name in roles.unit):
+            frame = filled_by_person(
+                frame,
+                roles.unit,
+                [
+                    *roles.covariates.columns,
+                    *roles.moderators.columns,
+                    *roles.group_columns.keys() - {roles.timeline.column},
+                ],
+            )
         for name, labels in roles.group_columns.items():
             own = match_labels(get_column(frame, name, "The model's group="), labels)
             group = own if group is None else np.where(np.minimum(group, own) < 0, -1, group * len(labels) + own)

@@ -221,7 +221,7 @@ class Responses:
     @property
     def is_linear(self) -> bool:
         """Whether every response enters the likelihood as a normal logit."""
-        if self.coding.binary.any() or self.coding.rounding:
+        if self.coding.binary.any() or self.coding.rounding or self.coding.heaps:
             return False
         return self.coding.boundary == "half_step" or not self.bound_counts.any()
 
@@ -236,8 +236,8 @@ class Responses:
             return self
         if not self.persons.roles.arms:
             raise ModelError(
-                "reference= names a group, but there are none. Give group= too, or leave it out. A moderator's "
-                "reference is the first category of its column."
+                "reference= names a group, but there are none. Give group= too, or leave it out. That of a "
+                "moderator or of time= is its first category: order them with pd.Categorical."
             )
         position = locate([reference], self.persons.roles.arms, "reference=", "group")[0]
         return replace(self, persons=self.persons.with_reference(position))

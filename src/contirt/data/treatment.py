@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from contirt.arrays import Array, dense, gram
-from contirt.data.coding import BOUNDARIES, FINEST_ROUNDING, Coding
+from contirt.data.coding import BOUNDARIES, FINEST_ROUNDING, Coding, is_number
+from contirt.data.columns import as_names
 from contirt.data.grid import Grid
 from contirt.data.responses import Responses
 from contirt.errors import ModelError, listed, require_choice, require_flag, shown
@@ -25,12 +27,54 @@ _JUDGED_PERSONS = 2000
 _JUDGED_ITEMS = 100
 
 
-def treated(responses: Responses, boundary: str = "auto", rounding: Any = "auto") -> Responses:
+def treated(responses: Responses, boundary: str = "auto", rounding: Any = "auto", heaps: Any = None) -> Responses:
     """`responses` under these options, with each "auto" settled."""
+    steps = _numbers("rounding", rounding) if pd.api.types.is_list_like(rounding) else None
+    responses = _on_bounds_and_grid(responses, boundary, rounding if steps is None else True)
+    coding, habits = responses.coding, {"coarser_steps": steps or (), "heaps": _numbers("heaps", heaps)}
+    if (coding.coarser_steps, coding.heaps) == tuple(habits.values()):
+        return responses
+    responses.require_persons("heaps=")
+    _check_habits(coding := replace(coding, **habits))  # type: ignore[arg-type]
+    return replace(responses, coding=coding)
+
+
+def _numbers(option: str, given: Any) -> tuple[float, ...]:
+    values: list[Any] = as_names(given)
+    if isinstance(given, Mapping) or not all(map(is_number, values)):
+        raise ModelError(f"{option}={shown(given)} cannot be used. Give a list of numbers in the responses' unit.")
+    return tuple(sorted({float(value) for value in values}))
+
+
+def _check_habits(coding: Coding) -> None:
+    """Each step and heap holds for the items on whose scale it lies, and there must be some."""
+    if not coding.bounded.any():
+        raise ModelError("heaps= and rounding=[...] are for continuous items with bounds, and there are none.")
+    finest = int(np.where(coding.bounded, coding.step, np.inf).argmin())
+    scale = f"{coding.low[finest]:.10g} to {coding.high[finest]:.10g} in steps of {coding.step[finest]:.4g}"
+    scale = f"Item {shown(coding.items[finest])} runs from {scale}"
+    for step in coding.coarser_steps:
+        if not coding.takes_step(step).any():
+            raise ModelError(
+                f"rounding= has {step:.10g}, which is no multiple of the scale's step that lies between that step and "
+                f"the range. {scale}. Give such multiples, or the true step as step=."
+            )
+    for value, shares in zip(coding.heaps, coding.heap_shares, strict=True):
+        if np.isnan(shares).all():
+            is_inside = (coding.bounded & (coding.low <= value) & (value <= coding.high)).any()
+            raise ModelError(
+                f"heaps= has {value:.10g}, which is {'off the grid' if is_inside else 'outside the bounds'} of the "
+                f"responses. {scale}. Give a response that persons could give."
+            )
+        if coding.boundary == "inflated" and np.isin(shares, (0, 1)).any():
+            raise ModelError(f'heaps= has {value:.10g}, a bound that boundary="inflated" models already. Keep one.')
+
+
+def _on_bounds_and_grid(responses: Responses, boundary: str, rounding: Any) -> Responses:
     require_choice("boundary", boundary, BOUNDARIES)
     is_auto = isinstance(rounding, str) and rounding == "auto"
     if not is_auto and not isinstance(rounding, bool | np.bool_):
-        raise ModelError(f"rounding={shown(rounding)} is not known. Use True, False or 'auto'.")
+        raise ModelError(f"rounding={shown(rounding)} is not known. Use True, False, 'auto' or a list of steps.")
     if is_auto:
         rounding = boundary != "half_step" and _rounding_matters(responses)
     if responses.moments and (rounding or boundary in ("censored", "inflated")):
@@ -80,6 +124,8 @@ def why_not_linear(coding: Coding) -> str:
     """What keeps some responses from being normal logits, and then the remedy."""
     if coding.binary.any():
         return f"the binary items {listed(coding.index[coding.binary])} are logistic. Fit continuous items alone"
+    if coding.heaps:
+        return "heaps are no part of one. Refit without heaps="
     kind = "rounded responses" if coding.rounding else "responses on a bound"
     return f'the {coding.boundary} likelihood of {kind} is not one. Refit with boundary="half_step"'
 

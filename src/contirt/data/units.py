@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date, timedelta
 from numbers import Real
 from typing import NamedTuple
 
@@ -61,6 +62,10 @@ class Timeline:
         times: Sequence[float] | None = None
         if all(isinstance(label, Real) and np.isfinite(float(label)) for label in labels):
             times = [float(label) for label in labels]  # type: ignore[arg-type]
+        elif all(isinstance(label, date | timedelta) for label in labels):
+            times = ((pd.Series(labels) - labels[0]) / pd.Timedelta(days=1)).tolist()
+        elif all(isinstance(label, pd.Period) for label in labels):
+            times = pd.PeriodIndex(labels).asi8.astype(float).tolist()
         elif isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
             times = column.dtype.categories.get_indexer(list(labels)).astype(float).tolist()
         since = None if times is None else tuple(time - times[0] for time in times)
@@ -113,6 +118,24 @@ class Units:
                 f"Column {shown(name)} differs between rows {shown(index[first[row]])} and {shown(index[row])}, which "
                 f"are both of {unit} {shown(self.labels[self.of_rows[row]])}. {remedy}"
             )
+
+
+def filled_by_person(frame: pd.DataFrame, person: Sequence[Hashable], names: Iterable[Hashable]) -> pd.DataFrame:
+    """With what is given on one of a person's rows, as at baseline, on all of them."""
+    frame, keys = frame.copy(deep=False), [get_column(frame, name, "person=").to_numpy() for name in person]
+    for name in names:
+        if name in frame.columns and (column := get_column(frame, name, "covariates=")).hasnans:
+            frame[name] = column.where(column.notna(), column.groupby(keys).transform("first").array)
+    return frame
+
+
+def refuse_partly_blank(frame: pd.DataFrame, cluster: Hashable, names: Iterable[Hashable]) -> None:
+    """Refuse a cluster's own column that only some of its rows have, since the others would be left out."""
+    for name in names:
+        column = get_column(frame, name, "cluster_covariates= or group=")
+        is_blank = column.isna() & filled_by_person(frame, [cluster], [name])[name].notna()
+        remedy = "Other rows of its cluster have a value. Fill it in, as groupby(cluster).transform('first') does."
+        refuse_cell(column, is_blank.to_numpy(), remedy)
 
 
 def refuse_repeats(frame: pd.DataFrame, person: Sequence[Hashable], time: Hashable, answered: Array) -> None:

@@ -8,7 +8,7 @@ from math import comb
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, chndtr, chndtrinc
+from scipy.special import chdtrc, chdtri, chndtr, chndtrinc
 
 from contirt.arrays import Array, outer
 from contirt.diagnostics.moment_test import moment_test
@@ -90,13 +90,26 @@ def fit_measures(solution: Solution) -> FitMeasures:
         return FitMeasures(
             values, "A moderated model has no chi2 test of fit. Compare nested ones, and see item_fit()."
         )
+    if solution.table.layout.styled or solution.responses.coding.has_habits:
+        return FitMeasures(values, "Style, heaps and mixed rounding have no chi2 test of fit. See ct.cross_validate.")
     try:
         solution = _unpooled(solution) if solution.spec.pool else solution
         measure = _of_logits if is_linear else _of_underlying_logits
         found = _of_two_levels(solution) if solution.table.layout.has_levels else measure(solution.jointly)
     except NoSaturatedModel as reason:
         return FitMeasures(values, f"chi2 and the indices built on it do not exist here, because {reason}.")
-    return replace(found, values=values | found.values)
+    values |= found.values
+    if solution.table.has_units and values.get("pvalue_scaled", 0) > 0:
+        values["pvalue_scaled"] = _for_many_variables(solution, values["pvalue_scaled"], values["df"])
+    return replace(found, values=values)
+
+
+def _for_many_variables(solution: Solution, pvalue: float, df: float) -> float:
+    """With Bartlett's factor. Persons seen many times, and clusters, are soon few beside their variables."""
+    table, units = solution.table.whole, solution.responses.persons.units
+    assert units is not None
+    spent = 1 + (2 * len(table.items) + 5) / 6 + 2 * len(table.factors) / 3
+    return float(chdtrc(df, chdtri(df, pvalue) * max(1 - spent * len(table.blocks) / len(units.labels), 0.5)))
 
 
 def _unpooled(solution: Solution) -> Solution:

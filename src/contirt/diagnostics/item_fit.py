@@ -122,7 +122,8 @@ def item_bands(solution: Solution, bands: int) -> pd.DataFrame:
     band, sums = np.array(list(map(np.searchsorted, cuts, theta))), np.zeros((5, len(main) * bands))
     for scored in scored_batches(model, responses, covariates=True):
         grid, own = scored.coded, theta[:, scored.persons]
-        shares = block[0, scored.persons] == np.array(scored.blocks)[:, None]
+        shares = np.equal.outer(scored.blocks, block[0, scored.persons]) * (scored.shares + 1e-300)
+        shares /= np.maximum(shares.sum(0), 1e-305)
         expected = expected_at(scored, grid, np.array([own] * len(shares)), shares)
         weight = grid.per_person(weights[scored.persons])
         seen = ~np.isnan(grid.values) & (weight > 0)

@@ -19,7 +19,7 @@ from contirt.scoring.scores import Scored, scored_batches
 
 
 def person_fit(model: ScoringModel, responses: Responses) -> pd.DataFrame:
-    """The table of `person_fit()`: `statistic df pvalue n_items`. A mixture averages them over a person's classes."""
+    """The table of `person_fit()`: `statistic df pvalue n_items`. They are averaged over classes and style."""
     results = np.full((3, responses.grid.shape[1]), np.nan)
     for scored in scored_batches(model, responses, covariates=True):
         test = _exact if responses.is_linear else _matched
@@ -41,7 +41,7 @@ def _freedom(scored: Scored, flat: NormalPosterior) -> Array:
 
 def _exact(scored: Scored, place: int) -> tuple[Array, Array]:
     """The sum of squared residuals about the θ that fits best, which is χ²."""
-    flat = NormalPosterior(*bound(scored.parameters[scored.blocks[place]], scored.batch, flat_prior=True))
+    flat = NormalPosterior(*bound(scored.components[place][1].parameters, scored.batch, flat_prior=True))
     component, batch, grid = flat.component, flat.batch, flat.batch.grid
     statistic = grid.by_person(normal_errors(component, batch, flat.mean) ** 2 / grid.per_item(component.psi))
     extra = slice(len(scored.model.factors), None)  # the factors that stand for correlated residuals

@@ -7,9 +7,11 @@ from scipy.special import ndtri
 
 from contirt.arrays import Array
 from contirt.families import Given, Position, Spread
+from contirt.families.binary import OGIVE_VARIANCE
 from contirt.families.chances import MEAN, VAR
 from contirt.likelihood.gaussian import ThetaPosterior, normal_errors, predictor_cov, predictors
 from contirt.likelihood.integration import Integration
+from contirt.scoring.curves import expected_scores
 from contirt.scoring.scores import Scored
 
 _TINY = 1e-300
@@ -18,10 +20,8 @@ _TINY = 1e-300
 def given_at(posterior: ThetaPosterior) -> Given:
     """What each response depends on, at the posterior mean of θ and of any shared residuals."""
     component, grid = posterior.component, posterior.batch.grid
-    t, shared = (
-        predictors(component, posterior.batch, posterior.mean),
-        slice(component.given.factors, component.factors),
-    )
+    t = predictors(component, posterior.batch, posterior.mean)
+    shared = slice(component.given.factors, component.factors)
     eta = grid.product(component.coefs, t)
     common = eta - grid.product(component.coefs[shared], t[shared]) if component.given.correlated else eta
     shape = grid.per_item(component.shape)
@@ -52,16 +52,41 @@ def _deleted(posterior: ThetaPosterior) -> Array:
     return normal_errors(component, batch, posterior.mean) / np.sqrt(psi * kept)
 
 
-def _position(scored: Scored) -> Position:
+def _without_each(scored: Scored) -> tuple[list[tuple[Given, Spread]], Array, Array]:
+    """For each component: every response's `_cavity` and position, and the component's probability given the others."""
     found = scored.integrated(Integration(propagates=True))
     with np.errstate(invalid="ignore"):
-        parts = np.array([scored.family.position(*_cavity(each), scored.coded.values) for each in found.posteriors])
+        cavities = list(map(_cavity, found.posteriors))
+        parts = np.array([scored.family.position(*each, scored.coded.values) for each in cavities])
     if len(parts) == 1:
-        return Position(*parts[0])
+        return cavities, parts, np.ones(parts[:, 0].shape)
     # A class's probability given the other responses is its probability given all, over this response's density.
     weights = scored.coded.per_person(found.joint) - parts[:, -1]
     weights = np.exp(weights - weights.max(0))
-    return Position(*np.einsum("c...,cf...->f...", weights / weights.sum(0), parts))
+    return cavities, parts, weights / weights.sum(0)
+
+
+def _position(scored: Scored) -> Position:
+    return Position(*np.einsum("cf...,c...->f...", *_without_each(scored)[1:]))
+
+
+def expected_from_others(scored: Scored) -> Array:
+    """The mean raw score of each response, given the same person's other responses."""
+    (cavities, _, weights), total = _without_each(scored), np.zeros(scored.coded.values.shape)
+    has_variance = scored.coded.per_item(scored.family.has_variance)
+    for (given, spread), weight in zip(cavities, weights, strict=True):
+        # What is unknown of η adds to a normal residual, and flattens a logistic curve.
+        flatter = [(1 + var / OGIVE_VARIANCE) ** -0.5 for var in spread[:2]]
+        eta = np.where(has_variance, given.eta, given.eta * flatter[0])
+        extras = np.array(
+            [
+                own * (1.0 if extra.pool else flatter[1])
+                for own, extra in zip(given.extras, scored.family.extras, strict=True)
+            ]
+        )
+        wider = Given(given.item, eta, given.common * flatter[1], given.psi + spread.var * has_variance, extras)
+        total += weight * expected_scores(scored.family, wider, scored.coded)
+    return total
 
 
 def _cavity(posterior: ThetaPosterior) -> tuple[Given, Spread]:

@@ -81,6 +81,7 @@ def _with_carriers(solution: Solution) -> ParameterTable:
     if (
         not (syntax and is_structure and table.answered.all())
         or table.layout.extras
+        or table.layout.styled
         or len(table.items) > MOST_CORRELATED
     ):
         return table

@@ -15,7 +15,7 @@ from contirt.data.responses import Responses
 from contirt.diagnostics.predictive import leave_one_out
 from contirt.errors import ModelError, require_choice, shown
 from contirt.model.parameters import Parameters
-from contirt.scoring.curves import Curves, given_for
+from contirt.scoring.curves import Curves, expected_scores, given_for
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.scores import Scored, scored_batches
 
@@ -35,8 +35,8 @@ def _expected_scores(scored: Scored, theta: Array, shares: Array) -> Iterator[tu
     model, items = scored.model, len(scored.model.coding.items)
     for span in spans(scored.batch.count, _VALUES / items):
         total = np.zeros((items, span.stop - span.start))
-        for member, share, within in zip(scored.blocks, shares[:, span], theta[..., span], strict=True):
-            own = scored.parameters[member]
+        for (member, node), share, within in zip(scored.components, shares[:, span], theta[..., span], strict=True):
+            own = node.parameters
             own = own if own.cells.ndim == 1 else Parameters(own.layout, own.cells[span])
             curves = Curves(scored.family, own, within.T, scored.batch.design[1:, span].T)
             total += np.where(model.available[member], curves.expected(), np.nan).T * share
@@ -46,7 +46,7 @@ def _expected_scores(scored: Scored, theta: Array, shares: Array) -> Iterator[tu
 def expected_at(scored: Scored, grid: Grid, theta: Array | None = None, shares: Array | None = None) -> Array:
     """The expected scores, lined up with the values of a `grid` of the batch's persons.
 
-    `theta` is (blocks, factors, persons) and `shares` (blocks, persons). By default they are the posterior's.
+    `theta` is (components, factors, persons), and `shares` has no factors. By default they are the posterior's.
     """
     theta = scored.estimates("eap")[0] if theta is None else theta
     shares = scored.shares if shares is None else shares
@@ -54,20 +54,10 @@ def expected_at(scored: Scored, grid: Grid, theta: Array | None = None, shares: 
         return np.hstack([part for _, part in _expected_scores(scored, theta, shares)])
     if scored.batch.moderators is not None:
         return expected_at(scored, scored.coded, theta, shares)[grid.item, grid.person]
-    # Curves take a column for each item, so each item's responses are packed to the top of its column.
-    order, items = np.argsort(grid.item, kind="stable"), grid.shape[0]
-    row, total = np.empty(len(order), dtype=int), np.zeros(len(order))
-    row[order] = np.arange(len(order)) - np.searchsorted(grid.item[order], grid.item[order])
-    for member, share, within in zip(scored.blocks, grid.per_person(shares), theta, strict=True):
-        parameters = scored.parameters[member]
-        eta = grid.product(parameters.coefs, np.vstack([within, scored.batch.design])[: len(parameters.coefs)])
-        curves = Curves(scored.family, parameters, within.T[:0])
-        for span in spans(row.max(initial=-1) + 1, _VALUES / items):
-            chosen = np.flatnonzero((row >= span.start) & (row < span.stop))
-            packed, places = np.zeros((span.stop - span.start, items)), (row[chosen] - span.start, grid.item[chosen])
-            packed[places] = eta[chosen]
-            curves.given = curves.given._replace(eta=packed, common=packed)
-            total[chosen] += share[chosen] * curves.expected()[places]
+    total = np.zeros(len(grid.values))
+    for (_, node), share, within in zip(scored.components, grid.per_person(shares), theta, strict=True):
+        given = given_for(node.parameters, grid, np.vstack([within, scored.batch.design]))
+        total += share * expected_scores(scored.family, given, grid)
     return total
 
 
@@ -96,8 +86,8 @@ def fitted_and_standardized(scored: Scored) -> tuple[Array, Array]:
     """As coded: each response's mean at the EAP θ (a logit, or a binary item's chance), and its residual in SDs."""
     grid = scored.coded
     fitted, standardized = np.zeros((2, *grid.values.shape))
-    for member, share, t in zip(scored.blocks, grid.per_person(scored.shares), _predictors(scored), strict=True):
-        mean, residual = scored.family.residual(given_for(scored.parameters[member], grid, t), grid.values)
+    for (_, node), share, t in zip(scored.components, grid.per_person(scored.shares), _predictors(scored), strict=True):
+        mean, residual = scored.family.residual(given_for(node.parameters, grid, t), grid.values)
         fitted += share * mean
         standardized += share * residual
     return fitted, standardized

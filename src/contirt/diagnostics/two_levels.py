@@ -110,11 +110,15 @@ def srmr_by_level(solution: Solution, saturated: Moments) -> list[float]:
     return found
 
 
-def _variances(parameters: Parameters, cov: Array) -> Array:
-    """(2, ..., factors and then items): the variance of each within clusters, and between them."""
-    implied = Implied(whole := averaged(parameters, cov))
-    factors = [(implied.effects @ (whole.disturbance * level) * implied.effects).sum(-1) for level in implied.levels]
-    return np.concatenate([factors, [diagonal(each) for each in implied.moments[1:]]], -1)
+def _variances(parameters: Parameters, covs: Array) -> Array:
+    """(2, ..., factors and then items): each one's variance within clusters, and between. `covs` are the covariates'."""
+    implied, first = Implied(parameters), parameters.layout.factors + 1
+    factors = [
+        (implied.effects @ (parameters.disturbance * level) * implied.effects).sum(-1) for level in implied.levels
+    ]
+    slopes = np.concatenate([implied.effects @ parameters.paths[..., first:], implied.moments.means[..., 1:]], -2)
+    own = np.concatenate([factors, [diagonal(each) for each in implied.moments[1:]]], -1)
+    return own + [(slopes @ cov * slopes).sum(-1) for cov in covs]
 
 
 def icc_table(quantities: Quantities, level: float) -> pd.DataFrame:
@@ -123,10 +127,12 @@ def icc_table(quantities: Quantities, level: float) -> pd.DataFrame:
     if not table.layout.has_levels:
         raise ModelError("icc() divides variance between two levels, and this fit has one. Use ct.multilevel.")
     factors, items = table.factors if table.variables.hidden else (), np.flatnonzero(_levels(solution)[0].all(0))
-    places, cov = np.append(np.arange(len(factors)), table.layout.factors + items), solution.covariate_moments[1]
+    places = np.append(np.arange(len(factors)), table.layout.factors + items)
+    shared = solution.covariate_sample.between()
+    covs = np.array([solution.covariate_moments[1] - shared, shared])
 
     def shares(parameters: Parameters) -> Array:
-        within, between = _variances(parameters, cov)[..., places]
+        within, between = _variances(parameters, covs)[..., places]
         return between / (within + between)
 
     values, jacobian = shares(solution.parameters).ravel(), table.jacobian(shares, solution.x)
@@ -149,10 +155,9 @@ def level_reliability(solution: Solution) -> pd.DataFrame:
     """The table of `reliability()`, by level, and by block and factor if there are several."""
     model, table, persons = ScoringModel.of(solution), solution.table, solution.responses.persons
     scores, weights, rows = UnitScores.of(model, solution.responses, False), persons.row_weights(), []
-    assert model.whole is not None
     is_first = np.isin(np.arange(len(weights)), scores.units.first_rows(persons.counted))
     for block, members in enumerate(solution.responses.members):
-        implied = Implied(averaged(model.whole, model.covariate_cov)[block])
+        implied = Implied(averaged(model)[block])
         for level, mask, items_cov in zip(LEVELS, implied.levels, implied.moments[1:], strict=True):
             names, sums = level_weights(model, level)
             own = (weights * (is_first | (level == "within")))[members]

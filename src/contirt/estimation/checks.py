@@ -72,7 +72,9 @@ def check_model(responses: Responses, spec: Spec, table: ParameterTable) -> None
         _check_moderators(responses, table)
     known = len(table.blocks) * (layout.items * (layout.items + 3) // 2 + layout.items * layout.covariates)
     known -= len(table.blocks) * int((~table.family.has_variance).sum())  # their variances follow from their means
-    if table.npar - table.is_trend.sum() > known and not (layout.class_terms or layout.extras or table.has_units):
+    if table.npar - table.is_trend.sum() > known and not (
+        layout.class_terms or layout.extras or layout.styled or table.has_units
+    ):
         raise ModelError(
             f"The model is not identified: it has {table.npar - table.is_trend.sum()} free parameters, and "
             f"{listed(coding.items)} give only {known} means and covariances. "

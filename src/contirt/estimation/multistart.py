@@ -36,7 +36,9 @@ def search(problem: Problem, spec: Spec, single: Solution, n_jobs: int | None) -
     rng = np.random.default_rng(spec.seed)
     floors = table.layout.filled(-np.inf, len(table.blocks))
     shared_cells = slice(table.layout.slices["logits"].start)
-    floors.cells[:, shared_cells] = np.append(single.floor, -np.inf)[single.table.free.cells[table.group_of]]
+    floors.cells[:, shared_cells] = np.append(single.floor, -np.inf)[
+        single.table.free.cells[table.group_of, shared_cells]
+    ]
     diagonal(floors.disturbance)[:] = 1e-4 * diagonal(single.parameters.disturbance)[table.group_of]
     floors.cells[table.free.cells < 0] = 0.0
     origin, floor = copies(table, single), np.maximum(table.average(floors), table.least)
@@ -99,9 +101,7 @@ def search(problem: Problem, spec: Spec, single: Solution, n_jobs: int | None) -
 
 def copies(table: ParameterTable, single: Solution) -> Array:
     """The free parameters at which every class is the one of `single`."""
-    parameters = table.layout.filled(0.0, len(table.blocks))
-    parameters.cells[:, : table.layout.slices["logits"].start] = single.parameters.cells[table.group_of]
-    return table.average(parameters)
+    return table.average(single.parameters[table.group_of].laid_out(table.layout))
 
 
 def _splits(single: Problem, x: Array, kinds: list[str], count: int, rng: np.random.Generator) -> Iterator[Array]:

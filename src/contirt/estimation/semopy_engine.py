@@ -29,6 +29,7 @@ def obstacle(responses: Responses, table: ParameterTable, is_pooled: bool) -> st
         "pooled items": is_pooled,
         "groups or classes": len(table.blocks) > 1,
         "two levels": layout.has_levels,
+        "response style": bool(layout.styled),
         "moderators": bool(layout.moderators),
         "observed predictors that are modelled, zero variances, loops or constraints": bool(
             table.reduced or table.constraints

@@ -14,6 +14,7 @@ from contirt.likelihood.problem import Problem
 from contirt.likelihood.scores import scale_persons
 from contirt.model.parameters import Parameters
 from contirt.model.scale import project
+from contirt.model.style import START
 from contirt.model.table import ParameterTable
 
 _PAIRED_RESPONSES = 1_000_000  # enough for correlations that only start the search
@@ -33,7 +34,7 @@ class ItemMoments:
 def item_moments(problem: Problem) -> ItemMoments:
     """Each group's item means and variances, and pooled pairwise correlations."""
     responses, layout, source = problem.responses, problem.table.layout, problem.batches
-    if problem.table.has_units or problem.objective.has_terms:
+    if problem.table.has_units or layout.styled or problem.objective.has_terms:
         source = Batches(replace(responses, coding=responses.coding.as_numbers()), Reduction())
     batches, centre = source.reduced, source.centre
     counts, sums, squares = np.zeros((3, len(responses.members), layout.items))
@@ -99,6 +100,7 @@ def start_values(problem: Problem, moments: ItemMoments, standard: Array, least_
     if table.has_units:
         start_units(table, start, moments.correlations, responses.persons.roles.timeline)
     start.extras[:] = table.family.start_extras(responses, means)
+    start.style[:] = START[: start.style.shape[-1]]
     return _feasible(problem, project(table, start))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +32,9 @@ def crm(
     covariates: Any = None,
     moderators: Any = None,
     boundary: str = "auto",
-    rounding: bool | str = "auto",
+    rounding: bool | str | Sequence[float] = "auto",
+    heaps: Any = None,
+    style: bool | None = None,
     model: str | None = None,
     reference: Hashable | None = None,
     equal: Any = None,
@@ -82,7 +84,13 @@ def crm(
         `fixed` it follows the treatment that shaped those anchors.
     rounding
         Whether each response stands for the interval of half a step to either side, open at a bound. `"auto"` does so
-        where ignoring it would move some a by about 3%, and never with `boundary="half_step"`.
+        where ignoring it would move some a by about 3%, and never with `boundary="half_step"`. A list, such as
+        `[5, 10]`, also estimates the shares of each item's responses that were rounded to those coarser steps.
+    heaps
+        Responses, such as `[50]`, of which an estimated share are given whatever θ is.
+    style
+        Whether persons differ in how far out on the scale they answer, and how erratically. By default they do not,
+        unless a `Calibration` in `fixed` was fitted so.
     model
         lavaan syntax, for several factors, correlated residuals, constraints and regressions.
     reference
@@ -116,7 +124,8 @@ def crm(
     coding = {"bounds": bounds, "reverse": reverse, "missing_codes": missing_codes, "step": step, "binary": binary}
     design = {"weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
     roles = {"group": group, "covariates": covariates, "moderators": moderators, **design}
-    read = read_data(data, model, CRM, items=items, **coding, **roles).treated(boundary, rounding, reference, fixed)
+    read = read_data(data, model, CRM, items=items, **coding, **roles)
+    read = read.treated(boundary, rounding, reference, fixed, heaps).styled(style, fixed)
     return fitted(read, constrained(read, equal, free, fixed, direct, pool), se, engine, quadrature_points)
 
 
@@ -130,7 +139,7 @@ def mixture(
     missing_codes: Any = None,
     step: Any = None,
     binary: Any = None,
-    group: None = None,
+    group: Hashable | None = None,
     weights: Hashable | None = None,
     cluster: Hashable | None = None,
     strata: Hashable | None = None,
@@ -139,7 +148,9 @@ def mixture(
     moderators: Any = None,
     class_covariates: Any = None,
     boundary: str = "auto",
-    rounding: bool | str = "auto",
+    rounding: bool | str | Sequence[float] = "auto",
+    heaps: Any = None,
+    style: bool | None = None,
     model: str | None = None,
     equal: Any = (),
     free: Mapping[Any, Any] | None = None,
@@ -164,7 +175,7 @@ def mixture(
     class_covariates
         Columns that predict class membership.
     group
-        Not available with classes: give the column in `class_covariates` instead.
+        Known groups, within each of which the classes have proportions and distributions of θ of their own.
     equal
         The item parameters that classes share; by default none.
     starts
@@ -183,7 +194,7 @@ def mixture(
     design = {"weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
     roles = {"group": group, "covariates": covariates, "moderators": moderators, **design}
     read = read_data(data, model, CRM, items=items, class_covariates=class_covariates, **coding, **roles)
-    read = read.treated(boundary, rounding, None, fixed)
+    read = read.treated(boundary, rounding, None, fixed, heaps).styled(style, fixed)
     read = replace(read, spec=replace(read.spec, classes=int(classes), starts=int(starts), seed=seed))
     return fitted(read, constrained(read, equal, free, fixed, direct, pool), se, engine, quadrature_points, n_jobs)
 

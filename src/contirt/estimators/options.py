@@ -15,7 +15,7 @@ from contirt.data.columns import as_frame, as_names, get_column, holds_numbers, 
 from contirt.data.persons import Persons
 from contirt.data.responses import ROLES, Responses
 from contirt.data.treatment import treated
-from contirt.errors import DataError, ModelError, listed, require_choice, require_count, shown, warn
+from contirt.errors import DataError, ModelError, listed, require_choice, require_count, require_flag, shown, warn
 from contirt.estimation.estimate import estimate
 from contirt.model.banks import pooled_sets, wants_pooling
 from contirt.model.spec import LONGITUDINAL, MULTILEVEL, RASCH, Preset, Spec, read_equal, read_per_item
@@ -33,12 +33,25 @@ class Reading:
     responses: Responses
     spec: Spec
 
-    def treated(self, boundary: str, rounding: Any, reference: Hashable | None, fixed: Any) -> Reading:
+    def treated(
+        self, boundary: str, rounding: Any, reference: Hashable | None, fixed: Any, heaps: Any = None
+    ) -> Reading:
         """With these options applied to the responses."""
         responses = self.responses.with_reference(reference)
         if isinstance(fixed, Calibration):
-            return replace(self, responses=treated_as_anchors(responses, fixed.model, boundary, rounding))
-        return replace(self, responses=treated(responses, boundary, rounding))
+            return replace(self, responses=treated_as_anchors(responses, fixed.model, boundary, rounding, heaps))
+        return replace(self, responses=treated(responses, boundary, rounding, heaps))
+
+    def styled(self, style: Any, fixed: Any) -> Reading:
+        """With `style=`, which anchors that were fitted with it bring along."""
+        if style is None:
+            style = isinstance(fixed, Calibration) and bool(fixed.model.parameters.layout.styled)
+        require_flag("style", style)
+        if style:
+            self.responses.require_persons("style=True")
+            if self.responses.coding.bounded.sum() < 3:
+                raise ModelError("style=True needs three or more continuous items with bounds. Leave it out.")
+        return replace(self, spec=replace(self.spec, style=bool(style)))
 
 
 def read_data(

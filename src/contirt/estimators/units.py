@@ -6,8 +6,9 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from contirt.data.columns import as_names, locate
+from contirt.data.columns import as_frame, as_names, locate
 from contirt.data.responses import Responses
+from contirt.data.units import refuse_partly_blank
 from contirt.errors import DataError, ModelError, listed, require_choice, require_flag, shown
 from contirt.estimators.options import constrained, fitted, read_data
 from contirt.model.spec import LONGITUDINAL, MULTILEVEL
@@ -107,8 +108,12 @@ def _degree(growth: str | None, responses: Responses) -> int:
         first = responses.persons.index[responses.persons.used.argmax()]
         raise DataError(
             f"growth= needs times with an order and distances, and column {shown(timeline.column)} has "
-            f"{listed(timeline.labels)}, from row {shown(first)} on. Give numbers, or an ordered categorical "
+            f"{listed(timeline.labels)}, from row {shown(first)} on. Give numbers, dates, or an ordered categorical "
             "for equal steps."
+        )
+    if responses.persons.roles.moderators.columns:
+        raise ModelError(
+            "growth= takes no moderators. Give them as covariates=, which predict its factors, or as group=."
         )
     if len(timeline.labels) < _DEGREES[growth] + 2:
         raise ModelError(
@@ -172,6 +177,8 @@ def multilevel(
         locate(upper, data.persons.roles.covariates.columns, "cluster_covariates=", "covariate")
     else:
         covariates = [*as_names(covariates), *upper] or None
+        if cluster is not None and strata is None:
+            refuse_partly_blank(as_frame(data), cluster, [*upper, *([] if group is None else [group])])
     read = read_data(
         data, model, MULTILEVEL, upper, items=items, group=group, covariates=covariates, **coding, **design
     )

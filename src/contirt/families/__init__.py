@@ -7,6 +7,8 @@ import numpy as np
 from contirt.data.coding import Coding
 from contirt.families.base import Atom, Extra, Family, Given, Position, Spread
 from contirt.families.binary import Binary, Ogive
+from contirt.families.coarsened import Coarsened
+from contirt.families.heaped import Heaped
 from contirt.families.inflated import Inflated
 from contirt.families.interval import Censored, Rounded
 from contirt.families.mixed import Mixed
@@ -19,10 +21,15 @@ __all__ = ["Atom", "Extra", "Family", "Given", "Position", "Spread", "family_of"
 def family_of(coding: Coding, correlated: Sequence[int] = ()) -> Family:
     """The distribution of every item's responses. `correlated` are the items that have a residual covariance."""
     continuous: Family = Normal(coding)
-    if coding.rounding:
+    first = 2 * int(coding.heaped.any())  # the gates come first among the extras
+    if coding.coarser_steps:
+        continuous = Coarsened(coding, first)
+    elif coding.rounding:
         continuous = Rounded(coding)
     elif coding.boundary == "censored":
         continuous = Censored(coding)
+    if coding.heaps:
+        continuous = Heaped(coding, continuous, first + len(coding.coarser_steps))
     if coding.heaped.any():
         continuous = Inflated(coding, continuous)
     if coding.bounded.all():

@@ -26,6 +26,8 @@ class Extra(NamedTuple):
     absent: float  # its value in an item or group that does not have it
     on_intercept: float = 0.0  # it is reported with this multiple of ν added
     reach: float = np.inf  # beyond this, it is as good as absent
+    least: float = -np.inf
+    pool: str = ""  # if it is the odds of a way of responding, what it is reported as a share of
 
 
 class Given(NamedTuple):
@@ -116,7 +118,7 @@ class Family(ABC):
 
     def allows(self, extras: Array) -> bool:
         """Whether (..., extras, items) describe a distribution."""
-        return True
+        return bool((extras >= 0).all())
 
     # Likelihood
 

@@ -27,7 +27,7 @@ _GATE_REACH = 60.0  # so that a response on a bound that its group never reached
 
 def _passage(side: Array | float, gates: Array, eta: Array, var: Array | None = None) -> Chance:
     """Of falling below the lower gate, where `side` is -1, between the two, or above the upper."""
-    low, high = np.clip(gates, -_GATE_REACH, _GATE_REACH)
+    low, high = np.clip(gates[:2], -_GATE_REACH, _GATE_REACH)
     under, between, over = (np.asarray(side == k) for k in (-1, 0, 1))
     ends = np.where(under, -FAR, np.where(over, high, low)), np.where(over, FAR, np.where(under, low, high))
     own = {1: (1, (between, under)), 2: (1, (over, between))}
@@ -55,17 +55,19 @@ class Inflated(Family):
 
     @property
     def extras(self) -> tuple[Extra, ...]:
-        return Extra("gamma0", -np.inf, -1.0, _NEVER), Extra("gamma1", np.inf, -1.0, _NEVER)
+        return Extra("gamma0", -np.inf, -1.0, _NEVER), Extra("gamma1", np.inf, -1.0, _NEVER), *self.inner.extras
 
     def has_extras(self, responses: Responses) -> Array:
-        return (responses.bound_counts > 0) & self.coding.heaped
+        return np.hstack([(responses.bound_counts > 0) & self.coding.heaped, self.inner.has_extras(responses)])
 
     def start_extras(self, responses: Responses, means: Array) -> Array:
         shares = (responses.bound_counts + 0.5) / (responses.item_counts[:, None] + 2)
-        return means[:, None] + logit(shares) * [[1], [-1]]
+        return np.hstack([means[:, None] + logit(shares) * [[1], [-1]], self.inner.start_extras(responses, means)])
 
     def allows(self, extras: Array) -> bool:
-        return bool((extras[..., 0, :] < extras[..., 1, :]).all() and (self.coding.heaped | np.isinf(extras)).all())
+        gates, others = np.split(extras, [2], -2)
+        is_valid = (gates[..., 0, :] < gates[..., 1, :]).all() and (self.coding.heaped | np.isinf(gates)).all()
+        return bool(is_valid) and self.inner.allows(others)
 
     def _side(self, item: Array, coded: Array) -> Array:
         edge, heaped = self.coding.limit[item] - SAME, self.coding.heaped[:, item]
@@ -120,12 +122,10 @@ class Inflated(Family):
         # Lying between the gates says something of η.
         informed = given._replace(eta=given.eta + spread.cov * passed.slope)
         inner = self.inner.position(informed, spread._replace(var=spread.var - spread.cov**2 * passed.bend), coded)
-        low, between, high, side = (
-            np.exp(under.log),
-            np.exp(passed.log),
-            np.exp(over.log),
-            self._side(given.item, coded),
-        )
+        low = np.exp(under.log)
+        between = np.exp(passed.log)
+        high = np.exp(over.log)
+        side = self._side(given.item, coded)
         cases: tuple[Any, ...] = (
             (0.0, low, between + high, under.log),
             (low + between * inner.below, between * inner.at, high + between * inner.above, passed.log + inner.log),

@@ -183,6 +183,16 @@ class Rounded(Normal):
         k = np.clip((expit(coded) - scale.first) / scale.step, 0, scale.last)
         return scale.cut(k), scale.cut(k + 1)
 
+    def nearest(self, item: Array, coded: Array) -> Array:
+        """The possible response that is nearest to each, as coded."""
+        scale = self._coded.at(item)
+        share = scale.value(np.round((expit(coded) - scale.first) / scale.step))
+        return logit(np.where(np.minimum(share, 1 - share) < SAME, share.round(), share))
+
+    def is_value(self, item: Array, coded: Array) -> Array:
+        """Which are possible responses."""
+        return abs(expit(coded) - expit(self.nearest(item, coded))) < 1e-6
+
     def cut_below(self, item: Array, share: Array) -> Array:
         scale = self._raw.at(item)
         return scale.cut(np.ceil((share - scale.first) / scale.step - 1e-6))
@@ -204,9 +214,7 @@ class Rounded(Normal):
         return sum((atom.chance * atom.score**2 for atom in self.atoms(given)), np.zeros(()))
 
     def draw(self, given: Given, residual: Array, rng: np.random.Generator) -> Array:
-        scale = self._coded.at(given.item)
-        share = scale.value(np.round((expit(given.eta + residual) - scale.first) / scale.step))
-        return logit(np.where(np.minimum(share, 1 - share) < SAME, share.round(), share))
+        return self.nearest(given.item, given.eta + residual)
 
     def position(self, given: Given, spread: Spread, coded: Array) -> Position:
         return interval_position(*self.interval(given.item, coded), given.eta, given.psi + spread.var)

@@ -19,7 +19,7 @@ from contirt.families.chances import Chance
 
 @dataclass(frozen=True, eq=False)
 class Terms(ABC):
-    """One log-concave function of η for each response in `grid`. An item's equal responses have equal terms."""
+    """One function of η for each response in `grid`, log-concave but for heaps. Equal responses have equal terms."""
 
     grid: SparseGrid
     data: Array  # (rows, responses): whatever `chance` needs of each

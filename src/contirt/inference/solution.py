@@ -22,6 +22,7 @@ from contirt.likelihood.problem import Problem
 from contirt.model.parameters import Parameters
 from contirt.model.scale import standardised
 from contirt.model.spec import Spec
+from contirt.model.style import NONE
 from contirt.model.table import ParameterTable
 
 
@@ -114,7 +115,9 @@ class Solution:
     @cached_property
     def held(self) -> Array:
         """Which free parameters are on a boundary, or on their way to infinity. They count as fixed."""
-        return self.at_floor | (abs(self.x) >= self.table.reach) | np.isin(np.arange(len(self.x)), self.pinned)
+        absent = self.table.free.style[:, :2][(abs(self.parameters.style[:, :2]) < NONE).all(1)]
+        pinned = np.isin(np.arange(len(self.x)), np.append(self.pinned, absent))
+        return self.at_floor | (abs(self.x) >= self.table.reach) | pinned
 
     @property
     def free_information(self) -> Array:
@@ -279,7 +282,7 @@ class Solution:
     def is_normal(self) -> bool:
         """Whether each group's logits have one normal distribution, given any covariates."""
         return self.responses.is_linear and not (
-            self.table.is_mixture or self.table.layout.moderators or self.table.has_units
+            self.table.is_mixture or self.table.layout.moderators or self.table.layout.styled or self.table.has_units
         )
 
     @cached_property

@@ -48,7 +48,7 @@ class Reduction:
             and (cells.free.loadings < 0).all()
             and np.ptp(cells.values.loadings) == 0
         )
-        alone = not layout.class_terms and not layout.moderators
+        alone = not layout.class_terms and not layout.moderators and not layout.styled
         is_bare = alone and not layout.covariates
         return cls(
             layout.correlated,

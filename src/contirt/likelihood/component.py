@@ -30,6 +30,7 @@ def working_form(layout: Layout) -> tuple[Parameters, Array]:
     diagonal(places.residual)[:] = cell.psi[among]  # these cells are unused, so any spare place will do
     places.psi[among] = cell.disturbance[extra, extra]
     places.extras[:], places.logits[:] = cell.extras, cell.logits
+    places.style[:] = cell.style
     return template, places.cells
 
 

@@ -30,6 +30,7 @@ class Integration:
     propagates: bool = False  # with a site for each term, even with one factor
     factor_of: tuple[int, ...] = ()  # each item's one factor, where a factor's terms are to share a site
     by_ladder: bool = False  # several factors by growing quadrature rules, which give scores but no derivatives
+    is_styled: bool = False
 
     @classmethod
     def of(cls, acts: Parameters, family: Family, nodes: int | None = None, by_ladder: bool = False) -> Integration:
@@ -38,7 +39,7 @@ class Integration:
         is_simple = loads.size and not (acts.layout.correlated or acts.layout.moderators) and (loads.sum(1) <= 1).all()
         # A response that shows only a side of its logit is the hardest for a site of its own.
         factor_of = tuple(loads.argmax(1).tolist()) if is_simple and not family.has_variance.all() else ()
-        return cls(nodes, False, factor_of, by_ladder)
+        return cls(nodes, False, factor_of, by_ladder, bool(acts.layout.styled))
 
     def method(self, factors: int) -> str:
         """Its name, for so many factors, those that stand for correlated residuals included."""
@@ -62,7 +63,7 @@ class Integration:
             return adaptive_posterior(component, batch, self.nodes, moving=self.is_coarse(component.factors))
         if not self.propagates:
             if component.factors == 1:
-                return even_posterior(component, batch)
+                return even_posterior(component, batch, is_styled=self.is_styled)
             if self.by_ladder:
                 return LadderPosterior(component, batch)
             if self.factor_of:

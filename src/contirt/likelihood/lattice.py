@@ -27,6 +27,7 @@ from contirt.likelihood.quadrature import Integrand
 REACH = 7.5  # prior SDs
 _MOST_NODES = 4000
 _SPACING = 0.9  # of the least posterior SD
+_STYLED_REACH, _STYLED_SPACING = 6.0, 1.3  # as exact as the rule for style is
 _NEGLIGIBLE = 1e-9  # a node's weight
 _WORTH_SPLITTING = 20_000  # responses × nodes
 
@@ -60,13 +61,18 @@ def node_density(component: Component, batch: Batch, precision: Array) -> Array:
     return np.sqrt(precision) / _SPACING
 
 
-def even_posterior(component: Component, batch: Batch) -> EvenNodes:
-    """On shared nodes or on each person's own, whichever is less work."""
+def even_posterior(component: Component, batch: Batch, *, is_styled: bool = False) -> EvenNodes:
+    """On shared nodes or on each person's own, whichever is less work.
+
+    At a node of style, a person whose θ would have to be far out belongs to other nodes, and is not followed there.
+    """
     normal = NormalPosterior(component, batch)
     density, prior = node_density(component, batch, normal.precision[0, 0]), normal.prior[0, 0]
     means, reach = -(normal.prior[0, 1:] * batch.design).sum(0) / prior, REACH / np.sqrt(prior)
+    if is_styled:
+        density, reach = density * _SPACING / _STYLED_SPACING, reach * _STYLED_REACH / REACH
     low, high = (means - reach).min(), (means + reach).max()
-    if batch.has_logits:
+    if batch.has_logits and not is_styled:
         own = REACH * np.sqrt(normal.cov[0, 0])
         low, high = min(low, (normal.mean[0] - own).min()), max(high, (normal.mean[0] + own).max())
     # In units of one term at one node.
@@ -78,7 +84,7 @@ def even_posterior(component: Component, batch: Batch) -> EvenNodes:
     for _ in range(8):
         found = SharedLattice(component, batch, low, high, density.max())
         found.weigh(normal.mean[0], normal.precision[0, 0], normal.loglik)
-        if not found.weights[:, [0, -1]].max() > _NEGLIGIBLE:
+        if is_styled or not found.weights[:, [0, -1]].max() > _NEGLIGIBLE:
             break
         low, high = low - (high - low) / 4, high + (high - low) / 4
     return found

@@ -12,7 +12,7 @@ from scipy import sparse
 from contirt.arrays import Array, Matrix, add_at, dense, gram
 from contirt.likelihood import classes
 from contirt.likelihood.batch import Batch
-from contirt.likelihood.gaussian import Sites
+from contirt.likelihood.gaussian import Sites, ThetaPosterior
 from contirt.likelihood.gradient import ExpectedSums
 from contirt.likelihood.information import information
 from contirt.likelihood.integration import Integration
@@ -22,6 +22,7 @@ from contirt.likelihood.prior import Prior
 from contirt.likelihood.scores import Selection, person_scores
 from contirt.model.cells import CellMap
 from contirt.model.parameters import Layout
+from contirt.model.style import rescaled
 
 
 @lru_cache(maxsize=16)
@@ -43,7 +44,7 @@ class Evaluation:
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """Groups add their log-likelihoods, and classes mix theirs. Nothing in it changes.
+    """Groups add their log-likelihoods, and classes and nodes of style mix theirs. Nothing in it changes.
 
     If the batches have a leading axis of problems, such as resamples, then so have `x` and the results of `evaluate`.
     """
@@ -77,21 +78,24 @@ class Objective:
         return [piece for batch in self.batches for piece in self.integration.pieces(batch, self.factors)]
 
     def selection(self, block: int) -> Selection:
-        """The free cells of a block."""
-        cells = self.cells
-        acts = cells.acts.cells[block].tobytes() if cells.layout.moderators else None
-        return _selection(cells.layout, (cells.free.cells[block] >= 0).tobytes(), acts)
+        """The free cells of a block, and any fixed ones through which its style acts."""
+        cells, layout = self.cells, self.cells.layout
+        chosen, acts = cells.free.cells[block] >= 0, cells.acts.cells[block]
+        if layout.styled:
+            chosen = chosen | (acts & rescaled(layout))
+        return _selection(layout.plain, chosen.tobytes(), acts.tobytes() if layout.moderators else None)
 
     def positions(self, block: int) -> Array:
-        """The free parameter of each of those cells."""
-        return self.cells.free.cells[block, self.selection(block).cells]
+        """The free parameter of each of those cells and then of the style's, or -1."""
+        free = self.cells.free[block]
+        return np.append(free.cells[self.selection(block).cells], free.style)
 
     @np.errstate(all="ignore")
     def evaluate(
         self, x: Array, *, curvature: bool = False, starts: Starts | None = None, rough: bool = False
     ) -> Evaluation:
         """The log-likelihood at `x`. `starts` are the sites of an evaluation nearby, and `rough` lets them lag."""
-        parameters, llf, sites = self.cells.expand(x), np.zeros(x.shape[:-1]), dict[tuple[int, int], Sites]()
+        parameters, llf, sites = self.cells.expand(x), np.zeros(x.shape[:-1]), dict[tuple[float, ...], Sites]()
         sums, spans = np.zeros((1 + curvature, *parameters.cells.shape)), self.cells.layout.slices
         for batch in self._pieces:
             found = Pass.of(parameters, batch, self.integration, None, starts, rough)
@@ -99,8 +103,8 @@ class Objective:
                 found = replace(found, membership=self.membership[:, batch.persons])
             total = np.vecdot(found.loglik, batch.weights)
             llf += total.sum(-1) if total.ndim > llf.ndim else total
-            for block, posterior, weights in found.weighted():
-                found_sums = ExpectedSums(posterior, weights).by_cell(curvature)
+            for block, node, posterior, weights in found.weighted():
+                found_sums = node.pulled(ExpectedSums(posterior, weights).by_cell(curvature))
                 if found_sums.shape == sums.shape:  # every group at once
                     sums += found_sums
                 else:
@@ -111,8 +115,8 @@ class Objective:
                 llf += batch.tilt @ parameters.intercepts[batch.group]
                 sums[0, batch.group, self.cells.layout.numbered().intercepts] += batch.tilt
             if found.log_prior is not None:
-                logit_sums = classes.logit_sums(found.shares, found.log_prior, batch)
-                sums[:, found.blocks, spans["logits"]] += logit_sums[: len(sums)]
+                logit_sums = classes.logit_sums(found.by_class(found.shares).sum(1), found.log_prior, batch)
+                sums[:, found.classes, spans["logits"]] += logit_sums[: len(sums)]
         collected = [self.cells.collect(each) for each in sums]
         return self._with_priors(Evaluation(llf, collected[0], collected[1] if curvature else np.empty(0), sites), x)
 
@@ -130,6 +134,12 @@ class Objective:
             for piece in self.integration.pieces(batch, self.factors):
                 yield from Pass.of(parameters, piece, self.integration, None, starts).in_detail()
 
+    def _passes_for_derivatives(self, x: Array, batches: Iterable[Batch], starts: Starts | None) -> Iterator[Pass]:
+        if not self.cells.layout.styled:
+            return self.passes(x, batches, starts)
+        pieces = (piece for batch in batches for piece in self.integration.pieces(batch, self.factors))
+        return (Pass.of(self.cells.expand(x), piece, self.integration, None, starts) for piece in pieces)
+
     def information(self, x: Array, starts: Starts | None = None) -> Array:
         """Minus the Hessian at `x`."""
         if self.priors:
@@ -145,18 +155,36 @@ class Objective:
             rows = [(self.evaluate(x - h).gradient - self.evaluate(x + h).gradient) / (2 * h.sum()) for h in steps]
             return (np.array(rows) + np.array(rows).T) / 2
         shape, within = (self.cells.size,) * 2, dict[int, Array]()
-        between = np.zeros(shape) if self.cells.layout.class_terms else None
-        for found in self.passes(x, (each for batch in self.batches for each in batch.unstacked()), starts):
-            for block, posterior, weights in found.weighted():
-                part = information(posterior, weights, self.selection(block))
+        between = np.zeros(shape) if self.cells.layout.class_terms or self.cells.layout.styled else None
+        for found in self._passes_for_derivatives(
+            x, (own for batch in self.batches for own in batch.unstacked()), starts
+        ):
+            means = np.zeros((shape[0], found.batch.count if found.is_mixed else 0))
+            for place, persons, posterior in found.parts(self.integration):
+                block, shares = found.blocks[place], found.shares[place, persons]
+                selection, weights = self.selection(block), found.batch.weights[persons] * shares
+                part = information(posterior, weights, selection)
+                if found.is_styled:
+                    gradient = ExpectedSums(posterior, weights).by_cell()[0]
+                    part = found.nodes[place].chained_information(part, gradient, selection.cells)
                 within[block] = np.add(part, within[block], out=part) if block in within else part
-            if between is not None and found.log_prior is not None:
-                self._add_class_information(between, found, np.exp(found.log_prior))
-        if len(self.cells.free.cells) == 1 and np.array_equal(self.positions(0), np.arange(shape[0])):
+                if between is not None:  # what is lost by not knowing the component is the variance of its scores
+                    scores = self._component_scores(found, place, persons, posterior)
+                    between -= gram(scores * np.sqrt(weights))
+                    means[:, persons] += scores * shares
+            if between is not None:
+                between += gram(means * np.sqrt(found.batch.weights))
+                self._add_class_information(between, found)
+        if (
+            between is None
+            and len(self.cells.free.cells) == 1
+            and np.array_equal(self.positions(0), np.arange(shape[0]))
+        ):
             return within[0]
         result = np.zeros(shape) if between is None else between
         for block, part in within.items():
-            add_at(result, self.positions(block), part)
+            free = (positions := self.positions(block)) >= 0
+            add_at(result, positions[free], part if free.all() else part[np.ix_(free, free)])
         return result
 
     def scores(self, found: Pass) -> tuple[Array, Matrix]:
@@ -164,16 +192,18 @@ class Objective:
 
         A parameter that fills several cells may be listed once for each, and its score is their sum.
         """
-        if found.log_prior is None:
+        if not found.is_mixed:
             return self.positions(found.blocks[0]), person_scores(found.posteriors[0], self.selection(found.blocks[0]))
-        pairs = zip(found.shares, self._class_scores(found, np.exp(found.log_prior)), strict=True)
-        return np.arange(self.cells.size), sum(scores * share for share, scores in pairs)
+        means = np.zeros((self.cells.size, found.batch.count))
+        for place, persons, posterior in found.parts(self.integration):
+            means[:, persons] += self._component_scores(found, place, persons, posterior) * found.shares[place, persons]
+        return np.arange(self.cells.size), means
 
     def person_scores(
         self, x: Array, batches: Iterable[Batch], starts: Starts | None = None
     ) -> Iterator[tuple[Array, Array, Matrix]]:
         """For some of the batches' persons at a time: their positions in the data, and then what `scores` gives."""
-        for found in self.passes(x, batches, starts):
+        for found in self._passes_for_derivatives(x, batches, starts):
             assert found.batch.persons is not None
             yield found.batch.persons, *self.scores(found)
 
@@ -187,20 +217,22 @@ class Objective:
         shape = self.cells.size, len(positions)
         return sparse.csr_array((np.ones(len(cells)), (positions[cells], cells)), shape) @ scores
 
-    def _class_scores(self, found: Pass, prior: Array) -> Iterator[Array]:
-        """For each class, everyone's (free parameters, persons) scores if they were in it."""
-        for block, posterior, indicator in zip(found.blocks, found.posteriors, np.eye(len(found.blocks)), strict=True):
-            own = dense(person_scores(posterior, self.selection(block)))
-            scores = np.vstack([own, classes.logit_scores(indicator[:, None], prior, found.batch)])
-            yield self.spread(scores, np.append(self.positions(block), self.cells.free.logits[found.blocks]))
+    def _component_scores(self, found: Pass, place: int, persons: Array | slice, posterior: ThetaPosterior) -> Array:
+        """(free parameters, persons): the scores of one of a pass's `parts`, if they were in its component."""
+        selection, positions = self.selection(block := found.blocks[place]), self.positions(block)
+        scores = dense(person_scores(posterior, selection))
+        if found.is_styled:
+            scores = found.nodes[place].chained(scores, selection.cells)
+        if found.log_prior is not None:
+            indicator = np.equal(found.classes, block)[:, None]
+            of_logits = classes.logit_scores(indicator, np.exp(found.log_prior), found.batch)
+            scores = np.vstack([scores, of_logits[:, persons]])
+            positions = np.append(positions, self.cells.free.logits[found.classes])
+        return self.spread(scores, positions)
 
-    def _add_class_information(self, result: Array, found: Pass, prior: Array) -> None:
-        """Add the information of the class logits, and take off what is lost by not knowing the classes."""
-        weights, mean = found.batch.weights, np.zeros(())
-        for share, scores in zip(found.shares, self._class_scores(found, prior), strict=True):
-            result -= gram(scores * np.sqrt(weights * share))
-            mean = mean + scores * share
-        result += gram(mean * np.sqrt(weights))
-        logits = self.cells.free.logits[found.blocks].ravel()
-        known = classes.logit_information(prior, found.batch)
-        add_at(result, logits[logits >= 0], known[np.ix_(logits >= 0, logits >= 0)])
+    def _add_class_information(self, result: Array, found: Pass) -> None:
+        """That of any class logits, were the classes known."""
+        if found.log_prior is not None:
+            logits = self.cells.free.logits[found.classes].ravel()
+            known = classes.logit_information(np.exp(found.log_prior), found.batch)
+            add_at(result, logits[logits >= 0], known[np.ix_(logits >= 0, logits >= 0)])

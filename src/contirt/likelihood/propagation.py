@@ -40,6 +40,11 @@ class _Tilted:
         self.cavity_mean = self.eta - self.cavity_var * self.pull
         self.chance = self.terms.chance(self.cavity_mean, component.shape, self.cavity_var)
         slope, bend = self.chance.slope, self.chance.bend
+        if (is_convex := bend < 0).any():  # as beside a heap. Together such sites may take half of θ's precision
+            wide = predictor_cov(batch, self.loadings, posterior.normal.cov, self.loadings)
+            count = self.terms.grid.per_person(self.terms.grid.by_person(1.0 * is_convex))
+            room = 2 * np.maximum(count, 1) * np.broadcast_to(wide, batch.grid.values.shape).take(places)
+            bend = np.maximum(bend, -1 / np.maximum(room - self.cavity_var, room / 2))
         self.left = np.maximum(1 - self.cavity_var * bend, 1e-10)
         self.precision = bend / self.left
         self.step = np.array([self.precision - precision, (slope + self.cavity_mean * bend) / self.left - shift])

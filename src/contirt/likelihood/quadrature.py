@@ -94,7 +94,7 @@ class Integrand:
         gradient, curvature = apply(self.precision, self.mean - theta), self.precision
         for (terms, slopes, _), chance in zip(self.lines, self._chances(theta), strict=True):
             gradient = gradient + terms.by_person(slopes * chance.slope)
-            curvature = curvature + terms.by_person((slopes * chance.bend)[:, None] * slopes)
+            curvature = curvature + terms.by_person((slopes * np.maximum(chance.bend, 0))[:, None] * slopes)
         return gradient, curvature
 
     def mode(self, tolerance: float) -> tuple[Array, Array, Array]:

@@ -129,9 +129,10 @@ class CellMap:
 
     @cached_property
     def least(self) -> Array:
-        """The floor of each free parameter that is no variance. Only the trend of a log variance has one."""
+        """The floor of each free parameter that is no variance. Odds have one, and the trend of a log variance."""
         floors, trends = np.full(self.size + 1, -np.inf), self.free.trends
         floors[trends.psi] = floors[diagonal(trends.disturbance)] = np.log(1e-4)
+        floors[self.free.extras] = np.reshape([extra.least for extra in self.layout.extras], (-1, 1))
         return floors[:-1]
 
     @cached_property

@@ -167,7 +167,8 @@ def _fix_item(
     """Apply `fixed=`."""
     place, slope = variables.observed[variables.items.index(item)], spec.preset.slope
     own: Array = np.flatnonzero(rows.target == place)
-    source, loadings = rows.source[own], own[rows.is_loading[own] & rows.acts[own]]
+    source = rows.source[own]
+    loadings = own[rows.is_loading[own] & rows.acts[own] & ~np.isin(rows.source[own], variables.of_effects)]
     alpha = given.get("alpha", slope)
     if alpha is None or alpha == 0 or given.get("a", alpha) * alpha <= 0 or slope not in (None, alpha):
         raise ModelError(
@@ -182,7 +183,9 @@ def _fix_item(
         for number, extra in enumerate(family.extras, variables.first_extra):
             if extra.name in given:
                 values[number] = given[extra.name] - extra.on_intercept * intercept
-    if "a" in given and family.has_variance[variables.item_of[place]]:
+    if (
+        "a" in given and family.has_variance[variables.item_of[place]] and not variables.effects
+    ):  # that is of two levels
         values[place] = (alpha / given["a"]) ** 2
     for row, other in zip(own, source.tolist(), strict=True):
         if other in values:

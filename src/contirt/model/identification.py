@@ -39,7 +39,7 @@ def undetermined(table: ParameterTable) -> Array:
     for block, free in enumerate(table.free.cells):
         positions = np.unique(free[free >= 0])
         seen = np.flatnonzero(np.append(np.full(layout.covariates, True), table.answered[block]))
-        if layout.extras or layout.upper or len(positions) * len(seen) ** 2 > _MOST_ENTRIES:
+        if layout.extras or layout.styled or layout.upper or len(positions) * len(seen) ** 2 > _MOST_ENTRIES:
             return np.empty(0, dtype=int)
         jacobian = moment_slopes(table, x, block, seen, *given)[1]
         products[np.ix_(positions, positions)] += jacobian @ jacobian.T

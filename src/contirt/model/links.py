@@ -93,8 +93,9 @@ def moderated(parameters: Parameters, moderators: Array) -> Parameters:
         return parameters
     links, size = links_of(layout), layout.unmoderated.size
     # Persons stay last in memory, where the likelihood wants them.
-    cells = np.empty((*parameters.cells.shape[:-1], size + layout.class_terms, moderators.shape[1]))
+    rest = parameters.cells[..., layout.slices["trends"].stop :, None]
+    cells = np.empty((*parameters.cells.shape[:-1], size + rest.shape[-2], moderators.shape[1]))
     cells[..., :size, :] = links.linked(parameters.cells[..., :size, None]) + parameters.trends.cells.mT @ moderators
-    cells[..., size:, :] = parameters.logits[..., None]
+    cells[..., size:, :] = rest
     links.unlink(cells)
     return Parameters(replace(layout, moderators=0), np.moveaxis(cells, -1, 0))

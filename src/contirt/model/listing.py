@@ -7,6 +7,7 @@ import numpy as np
 from contirt.arrays import Array
 from contirt.errors import shown
 from contirt.model.rows import FIXED, Variable
+from contirt.model.style import NAMES
 from contirt.model.table import ParameterTable
 
 
@@ -94,4 +95,6 @@ def describe(table: ParameterTable, positions: Array) -> list[str]:
             names.setdefault(table.free.cells[block, row.cell], text + where)
             for term, trends in zip(table.variables.moderators, table.free.trends.cells[block], strict=True):
                 names.setdefault(trends[row.cell] if row.cell < len(trends) else FIXED, f"{text} along {term}")
+        for name, position in zip(NAMES, table.free.style[block], strict=False):
+            names.setdefault(position, f"the style's {name}" + f" in {shown(table.blocks[block])}" * (block > 0))
     return [names[position] for position in positions if position in names]

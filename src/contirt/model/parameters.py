@@ -35,6 +35,7 @@ class Layout:
     classes: int = 1  # the blocks of each group
     occasions: int = 0  # if the blocks are those, how many each group has
     upper: tuple[int, ...] = ()  # the factors that a person's occasions share, or else a cluster's rows
+    styled: tuple[int, ...] = ()  # the items that response style acts on: see `style.py`
 
     @property
     def has_levels(self) -> bool:
@@ -48,7 +49,12 @@ class Layout:
     @cached_property
     def unmoderated(self) -> Layout:
         """The cells that can have trends, which come first."""
-        return replace(self, class_terms=0, moderators=0, classes=1)
+        return replace(self, class_terms=0, moderators=0, classes=1, styled=())
+
+    @cached_property
+    def plain(self) -> Layout:
+        """Without style, whose cells come last."""
+        return replace(self, styled=())
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -65,6 +71,7 @@ class Layout:
             "repeats": (self.occasions, self.items),
             "trends": (self.moderators, self.unmoderated.size if self.moderators else 0),
             "logits": (self.class_terms,),
+            "style": (4 * bool(self.styled),),
         }
 
     @cached_property
@@ -76,7 +83,7 @@ class Layout:
     @cached_property
     def size(self) -> int:
         """The number of cells."""
-        return self.slices["logits"].stop
+        return self.slices["style"].stop
 
     def filled(self, value: float, *blocks: int) -> Parameters:
         """Parameters whose cells all hold `value`, and have its type."""
@@ -182,6 +189,11 @@ class Parameters:
         return self.view("logits")
 
     @property
+    def style(self) -> Array:
+        """κ, τ, and the group's stretch and scatter; empty without style."""
+        return self.view("style")
+
+    @property
     def loadings(self) -> Array:
         """(items, factors)."""
         return self.coefs[..., : self.layout.factors, :].mT
@@ -206,7 +218,12 @@ class Parameters:
         shares, reach = np.reshape([(each.on_intercept, each.reach) for each in self.layout.extras], (-1, 2)).T[
             ..., None
         ]
-        return np.where(abs(self.extras) < reach, self.extras, np.nan) + shares * self.intercepts[..., None, :]
+        pools = np.array([each.pool for each in self.layout.extras], dtype=str)
+        result = np.where(abs(self.extras) < reach, self.extras, np.nan) + shares * self.intercepts[..., None, :]
+        for pool in {*pools} - {""}:
+            odds = self.extras[..., pools == pool, :]
+            result[..., pools == pool, :] = odds / (1 + odds.sum(-2, keepdims=True))
+        return result
 
     def residual_cov(self) -> Array:
         """(items, items): the covariance of the residuals."""
@@ -239,7 +256,7 @@ class Parameters:
         Any moderators are at zero.
         """
         layout, factors = self.layout, self.layout.factors
-        plain = replace(layout.unmoderated, covariates=0, direct=False, occasions=0, upper=())
+        plain = replace(layout.unmoderated, covariates=0, direct=False, occasions=0, upper=(), styled=layout.styled)
         result = Parameters(plain, np.zeros((*self.cells.shape[:-1], plain.size), self.cells.dtype))
         effects, slopes = self.total_effects(), self.paths[..., factors + 1 :]
         result.means[:] = (effects @ (self.means[..., None] + slopes @ mean[..., None]))[..., 0]
@@ -248,6 +265,7 @@ class Parameters:
         if layout.direct:
             result.coefs[..., factors, :] += (mean[..., None, :] @ self.coefs[..., factors + 1 :, :])[..., 0, :]
         result.psi[:], result.extras[:], result.residual[:] = self.psi, self.extras, self.residual
+        result.style[:] = self.style
         return result
 
     def implied(self, mean: Array, cov: Array) -> tuple[Array, Array]:

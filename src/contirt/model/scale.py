@@ -7,6 +7,7 @@ from contirt.model.cells import CellMap
 from contirt.model.parameters import Parameters
 from contirt.model.rows import FIXED
 from contirt.model.sharing import ANCHORED
+from contirt.model.style import upright
 from contirt.model.table import ParameterTable
 
 _RARE = 5.0  # where an extra parameter starts that was absent
@@ -106,6 +107,8 @@ def oriented(table: ParameterTable, x: Array, like: Parameters | None = None) ->
     A factor stays as it is where a constraint, such as a fixed loading, gives it its direction.
     """
     layout = table.layout
+    if layout.styled and (turned := upright(given := table.expand(x))) is not given:
+        x = table.average(turned)
     indicators = np.concatenate([table.flagged(table.rows.is_loading).loadings.max(0), table.measured_by])
     # A higher factor's direction depends on those of the factors that measure it, so it comes later.
     for factor in np.argsort(table.measured_by.max(0)[: len(table.factors)], kind="stable"):

@@ -88,6 +88,7 @@ class Spec:
     growth: int = 0  # over occasions, the degree of θ's polynomial in time; 0 for free means and covariances
     lagged_residuals: bool = True  # whether an item's residuals covary over occasions
     of_clusters: tuple[Hashable, ...] = ()  # with two levels, the covariates of the second
+    style: bool = False
 
     def factor_variance(self, block: int) -> float:
         """The value that a factor's variance has by default, or NaN if it is free."""

@@ -26,6 +26,7 @@ from contirt.model.rows import FIXED, Rows, Variables
 from contirt.model.sharing import borrowing, follow_reference, identify, lend, scale_hidden, shared_rows
 from contirt.model.spec import Spec
 from contirt.model.stated import require_items
+from contirt.model.style import free_style
 from contirt.model.syntax import Between
 from contirt.model.ties import read_names, tie
 
@@ -167,6 +168,7 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
     templates = [block_template(responses, spec, variables, family, *each) for each in enumerate(sections[:distinct])]
     layout = replace(layout_of(Rows.of_blocks(templates), variables, family), classes=classes)
     layout = replace(layout, occasions=roles.occasions * bool(roles.timeline), upper=_upper(variables, spec))
+    layout = replace(layout, styled=tuple(np.flatnonzero(responses.coding.bounded & spec.style).tolist()))
     if len(blocks) * layout.size > 100 * MOST_PARAMETERS:
         raise _too_large(f"{len(blocks):,} blocks of {layout.items:,} items")
     copies = len(blocks) // len(compared)
@@ -179,9 +181,13 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
     own = cells[0] + layout.size * (rows.block + 1)
     is_compared = len(blocks) > 1 or layout.moderators
     shared = shared_rows(rows, spec, variables, numbers) if is_compared else np.full(len(rows), False)
+    # Habits, such as rounding to tens, are no property of an item: each group has its own, and its classes share them.
+    is_habit = np.isin(rows.source - variables.first_extra, [k for k, each in enumerate(family.extras) if each.pool])
+    shared &= ~is_habit
     if copies > 1:  # a class's items are the same in every group
         of_items = rows.is_loading | (variables.item_of[rows.target] >= 0)
         own = np.where(of_items, cells[0] + layout.size * (class_of[rows.block] + 1), own)
+    own = np.where(is_habit, cells[0] + layout.size * (group_of[rows.block] * classes + 1), own)
     if spec.growth:  # a person has the same growth factors on every occasion
         first = rows.block - rows.block % layout.occasions
         own = np.where(np.isin(rows.target, variables.of_hidden), cells[0] + layout.size * (first + 1), own)
@@ -213,10 +219,12 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
     if layout.occasions:
         free_lags(free, responses, spec)
     if layout.moderators:
-        held = shared | (rows.label != "") | np.isin(np.arange(len(rows)), pairs)
+        held = shared | is_habit | (rows.label != "") | np.isin(np.arange(len(rows)), pairs)
         free_trends(free, rows, cells, varying_rows(rows, variables, held, informed), seen_terms(responses)[group_of])
         if spec.trends is not None:
             values.trends.means[:], diagonal(values.trends.disturbance)[:] = spec.trends
+    if layout.styled:
+        free_style(free)
     if (size := free.cells.max() + 1) > MOST_PARAMETERS:
         raise _too_large(f"{size:,} free parameters")
     stated, is_joint = CellMap(free, values), bool(layout.upper or layout.occasions)
@@ -249,7 +257,7 @@ def _for_units(
     layout = stated.layout
     if layout.has_levels and (family.extras or layout.moderators):
         raise ModelError(
-            f"With two levels there {'are no moderators' if layout.moderators else 'is no boundary=inflated'}. "
+            "With two levels there are no moderators, no boundary='inflated' and no rounding=[...]. "
             "Use the default boundary=, group= and covariates=, or fit ct.crm with cluster=."
         )
     if layout.occasions and (formulas.constraints or needs_reduction(stated)):
@@ -340,10 +348,10 @@ def _reduced(stated: CellMap, rows: Rows, variables: Variables, family: Family) 
             "With moderators= no item can predict or covary with a factor, no variance can be fixed to zero and paths "
             "cannot form a loop. Use group=, or give a predictor as a covariate."
         )
-    if family.extras:
+    if family.extras or stated.layout.styled:
         raise ModelError(
-            'With boundary="inflated" no item can predict or covary with a factor, no variance can be fixed to zero '
-            'and paths cannot form a loop. Use boundary="censored".'
+            'With boundary="inflated", heaps=, rounding=[...] or style=, no item can predict or covary with a factor, '
+            'no variance can be fixed to zero and paths cannot form a loop. Use boundary="censored" alone.'
         )
     for block, number in zip(
         *(each[(rows.lhs == rows.rhs) & ~rows.acts] for each in (rows.block, rows.lhs)), strict=True

@@ -13,12 +13,14 @@ from contirt.model.reduced import Reduced, needs_reduction
 from contirt.model.rows import FIXED, Rows
 from contirt.model.table import ParameterTable, layout_of
 
+_UNLISTED = "lags", "repeats", "style"
+
 
 @dataclass(frozen=True, eq=False)
 class Widened(CellMap):
     """Each of `rows` is a free parameter of its own: the model's free rows, and then those that were added.
 
-    Any trends and covariances over time come last, as they were.
+    Those that have no row come last, as they were.
     """
 
     rows: Rows
@@ -30,7 +32,11 @@ class Widened(CellMap):
         rows, named = Rows.joined([table.rows[table.rows.free != FIXED], *([added] if added else [])]), table.variables
         layout = layout_of(Rows.joined([table.rows, *([added] if added else [])]), named, table.family)
         layout = replace(
-            layout, classes=table.layout.classes, occasions=table.layout.occasions, upper=table.layout.upper
+            layout,
+            classes=table.layout.classes,
+            occasions=table.layout.occasions,
+            upper=table.layout.upper,
+            styled=table.layout.styled,
         )
         free, values = layout.filled(FIXED, len(table.blocks)), layout.defaults(len(table.blocks))
         values.cells[table.rows.block, cells_of(table.rows, named, layout)] = table.rows.value
@@ -45,7 +51,7 @@ class Widened(CellMap):
             places = len(rows) + np.cumsum(_is_unlisted(table))[positions] - 1
             free.trends.cells[block, :, new] = np.where(positions == FIXED, FIXED, places)
             values.trends.cells[block, :, new] = table.values.trends.cells[block, :, old]
-        for own, positions in ((free.lags, table.free.lags), (free.repeats, table.free.repeats)):
+        for own, positions in ((free.view(name), table.free.view(name)) for name in _UNLISTED):
             own[:] = np.where(positions == FIXED, FIXED, len(rows) + np.cumsum(_is_unlisted(table))[positions] - 1)
         cells = CellMap(free, values)
         # The added rows are zero, so they cannot make a factor less determined than it is.
@@ -72,4 +78,6 @@ class Widened(CellMap):
 
 def _is_unlisted(table: ParameterTable) -> Array:
     """Which free parameters have no row."""
-    return table.is_trend | np.isin(np.arange(table.size), np.append(table.free.lags, table.free.repeats))
+    return table.is_trend | np.isin(
+        np.arange(table.size), np.concatenate([table.free.view(name).ravel() for name in _UNLISTED])
+    )

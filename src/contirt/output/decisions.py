@@ -76,7 +76,7 @@ def decide(model: ScoringModel, responses: Responses, cut: Any, items: Any, fact
     if not is_number(cut):
         raise ModelError(f"cut={shown(cut)} cannot be used. Give one number.")
     line = _on_theta(model, float(cut), factor) if items is None else _on_scores(model, float(cut), items, factor)
-    theta, se, block = theta_arrays(model, responses, "eap", covariates)
+    theta, se, block, _ = theta_arrays(model, responses, "eap", covariates)
     if not (scored := np.flatnonzero(block >= 0)).size:
         raise ModelError("No one has a response to be classified by. Check the data's columns.")
     chance = ndtr(line.margin(theta, block) / se[line.factor])
@@ -129,5 +129,5 @@ def _retested(model: ScoringModel, responses: Responses, line: _Cut, covariates:
     rng, model = private_stream("retest"), model.for_scores
     theta, block = draw_theta(model, responses, 1, rng, covariates)
     fresh = responses_given(model, responses, theta[:, 0], block[0], rng, covariates)
-    found, _, block = theta_arrays(replace(model, coding=model.coding.for_draws()), fresh, "eap", covariates)
+    found, _, block, _ = theta_arrays(replace(model, coding=model.coding.for_draws()), fresh, "eap", covariates)
     return line.margin(found, block) > 0

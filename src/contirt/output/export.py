@@ -110,6 +110,8 @@ def syntax(solution: Solution, dialect: str | None = None) -> str:
 def _require_linear(solution: Solution, what: str) -> None:
     if solution.table.has_units:
         raise ModelError(f"{what} has no form for occasions or two levels. Hand on sem_params().")
+    if solution.spec.style:
+        raise ModelError(f"{what} has no form for response style. Refit without it, or hand on sem_params().")
     if solution.table.layout.moderators:
         raise ModelError(
             f"{what} has no form for moderators, which neither semopy nor lavaan fits. Hand on sem_params()."

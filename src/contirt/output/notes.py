@@ -10,13 +10,14 @@ import numpy as np
 from contirt.arrays import Array
 from contirt.data.responses import Responses
 from contirt.data.treatment import TREATMENTS
+from contirt.diagnostics.habits import has_marked_style, marked_habits
 from contirt.errors import DataError, ModelError, listed, shown
 from contirt.estimation.estimate import estimate
 from contirt.estimation.verdict import cautions
 from contirt.inference.likelihood_ratio import likelihood_ratio
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
-from contirt.model.spec import GROUP_EQUAL, Spec
+from contirt.model.spec import CRM, GROUP_EQUAL, Spec
 
 
 def model_title(solution: Solution) -> str:
@@ -25,6 +26,7 @@ def model_title(solution: Solution) -> str:
     title = spec.preset.title
     if len(solution.table.factors) > 1:
         title += f" with {len(solution.table.factors)} factors"
+    title += ", response style" * spec.style
     title += ("", ", linear growth", ", quadratic growth")[spec.growth]
     parts = [f"{len(roles.arms)} groups"] * bool(roles.arms) + [f"{roles.occasions} occasions"] * bool(roles.timeline)
     parts = parts + [f"{spec.classes} latent classes"] * solution.table.is_mixture
@@ -40,6 +42,7 @@ def notes(quantities: Quantities) -> list[str]:
         *warnings,
         *_item_notes(quantities),
         *_data_notes(solution),
+        *habit_notes(solution),
         *_moderator_notes(solution),
         *_block_notes(solution),
     ]
@@ -140,6 +143,18 @@ def step_notes(solution: Solution) -> Iterator[str]:
     if coding.rounding:
         step = _steps(responses, (responses.item_counts > 0) & coding.bounded)
         yield f"Responses are rounded ({step}), so each stands for half a step to either side."
+    for option, values, what in (
+        ("step", coding.coarser_steps, "rounded to that step"),
+        ("heap", coding.heaps, "given whatever theta is"),
+    ):
+        if values:
+            names = ", ".join(f"{option}_{value:.10g}" for value in values)
+            yield f"{names}: the share of an item's responses that were {what}."
+    if solution.spec.style:
+        yield (
+            "A person's style is Normal(0, 1). One unit of it multiplies their logits by exp(kappa) and their residual "
+            "SDs by exp(tau). Item parameters are those at a style of 0."
+        )
     coarser = coding.coarser()
     for step in np.unique(coding.step[coarser]):
         yield f"A coarser step of {step:.4g} was found for {listed(coding.index[coarser & (coding.step == step)])}."
@@ -149,6 +164,20 @@ def step_notes(solution: Solution) -> Iterator[str]:
             yield f"Group {shown(group)} answered {listed(coding.index[own & (steps == step)])} in steps of {step:.4g}."
     if (ogives := family.names == "ogive").any():
         yield f"To have correlated residuals, {listed(coding.index[ogives])} follow the normal ogive Phi(eta / 1.702)."
+
+
+def habit_notes(solution: Solution) -> Iterator[str]:
+    """The ways of using the scale that the responses show, and the fit leaves out."""
+    where = "" if solution.spec.preset is CRM else " in ct.crm"
+    for option, values, share in marked_habits(solution.responses):
+        numbers = ", ".join(f"{value:.10g}" for value in values)
+        what = f"pile up on {numbers}" if option == "heaps" else f"are rounded to steps of {numbers}"
+        yield f"About {share:.0%} of the responses {what}, beyond the model. Try {option}=[{numbers}]{where}."
+    if has_marked_style(solution):
+        yield (
+            "Some persons answer more extremely or erratically than others, so their errors are too small and the "
+            f"others' too large. Try style=True{where}."
+        )
 
 
 def _moderator_notes(solution: Solution) -> Iterator[str]:
@@ -179,6 +208,8 @@ def _block_notes(solution: Solution) -> Iterator[str]:
     if len(table.blocks) == 1:
         return
     kind = "classes" if spec.classes else "occasions" if table.join else "groups"
+    if (timeline := solution.responses.persons.roles.timeline) and timeline.times is None:
+        yield f"The occasions are in the order {listed(timeline.labels, 15)}. An ordered categorical sets another."
     if spec.classes and solution.responses.persons.group is not None:
         yield "A class has the same items in every group. Its proportion and its theta are each group's own."
     yield f"Shared by the {kind}: {_shared(spec)}. The reference is {shown(table.blocks[0])}."

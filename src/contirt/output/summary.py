@@ -23,6 +23,7 @@ from contirt.output.moderation import moderation_table
 from contirt.output.notes import design_phrases, model_title, notes
 from contirt.output.pooling import pooling_table
 from contirt.output.sem_table import r_squared, sem_table
+from contirt.output.style import style_table
 from contirt.output.tables import item_contributions
 from contirt.scoring.model import ScoringModel
 
@@ -117,6 +118,8 @@ def summarise(quantities: Quantities, measures: Callable[[], FitMeasures], measu
         tables |= _latent_tables(quantities)
     if solution.table.layout.has_levels:
         tables["Share of variance between clusters"] = icc_table(quantities, 0.95)
+    if solution.spec.style:
+        tables["Response style"] = style_table(quantities)
     if solution.table.is_trend.any():
         tables["Moderation"] = moderation_table(quantities)
     if responses.bound_counts.any():
@@ -132,6 +135,8 @@ def _is_quick(solution: Solution) -> bool:
     if (
         solution.table.is_mixture
         or solution.table.layout.moderators
+        or solution.table.layout.styled
+        or responses.coding.has_habits
         or responses.grid.values.ndim == 1
         or items > MOST_INCOMPLETE_ITEMS
     ):

@@ -61,22 +61,26 @@ def read_fixed(fixed: Any, coding: Coding, syntax: Syntax | None) -> dict[Hashab
     return {item: row for item, row in values.items() if row}
 
 
-def treated_as_anchors(responses: Responses, anchors: ScoringModel, boundary: Any, rounding: Any) -> Responses:
+def treated_as_anchors(
+    responses: Responses, anchors: ScoringModel, boundary: Any, rounding: Any, heaps: Any
+) -> Responses:
     """`responses` with the anchors' steps, and with their treatment for each "auto" where that shaped them."""
     known = anchors.coding.index.isin(responses.coding.index) & anchors.families[0].has_variance
     if responses.moments or not known.any():
-        return treated(responses, boundary, rounding)
+        return treated(responses, boundary, rounding, heaps)
     responses = replace(responses, coding=with_steps_of(responses.coding, responses.grid, anchors.coding))
     if isinstance(rounding, str) and rounding == "auto" and boundary != "half_step":
         coarsest = (anchors.coding.step / (anchors.coding.high - anchors.coding.low))[known].max()
         is_alike = all((each.step <= coarsest * (each.high - each.low) * 1.001).all() for each in responses.codings)
-        rounding = anchors.coding.rounding or (
-            "auto" if not is_alike or not ignores_rounding(anchors, known) else False
+        rounding = (
+            anchors.coding.coarser_steps
+            or anchors.coding.rounding
+            or ("auto" if not is_alike or not ignores_rounding(anchors, known) else False)
         )
     is_refused = rounding is True and anchors.coding.boundary == "half_step"
     if boundary == "auto" and depends_on_boundary(anchors, known) and not is_refused:
         boundary = anchors.coding.boundary
-    return treated(responses, boundary, rounding)
+    return treated(responses, boundary, rounding, anchors.coding.heaps if heaps is None else heaps)
 
 
 def ignores_rounding(model: ScoringModel, items: Array) -> bool:
@@ -104,4 +108,5 @@ def _anchors_of(model: ScoringModel, coding: Coding) -> pd.DataFrame:
             f"Anchor item {shown(common.items[place])} was calibrated with other {option}= than here, so its "
             f"parameters do not apply. Give the same: its bounds were ({common.low[place]}, {common.high[place]})."
         )
-    return model.for_scores.item_table()  # once fixed, a ψ near zero would pass for exact
+    habits = [extra.name for extra in model.families[0].extras if extra.pool]  # those are the new persons' own
+    return model.for_scores.item_table().drop(columns=habits)  # once fixed, a ψ near zero would pass for exact

@@ -41,15 +41,18 @@ def _from_1(document: Document) -> Document:
 
 
 def _from_2(document: Document) -> Document:
-    """Version 2 had no moderators, occasions or levels, and its blocks were groups or else classes."""
+    """Version 2 had no moderators, units, style or heaps, and its blocks were groups or else classes."""
     return document | {
         "moderators": [],
         "moderator_origins": [],
         "moderator_units": [],
         "covariate_trends": None,
         "units": None,
+        "coarser_steps": [],
+        "heaps": [],
+        "style": False,
         "classes": len(document["blocks"]) if document["group"] is None else None,
-        "blocks": [block | {"trends": []} for block in document["blocks"]],
+        "blocks": [block | {"trends": [], "style": []} for block in document["blocks"]],
     }
 
 

@@ -49,6 +49,7 @@ class ScoringModel:
     psi_floor: Array | float = 0.0  # the same as `least_psi`, once it applies to each person
     whole: Parameters | None = None  # if rows belong to persons or clusters, of all those: `parameters` are of one row
     hidden: tuple[str, ...] = ()  # the names of its factors after `factors`, such as those of growth
+    covariate_between: Array | None = None  # with two levels, the part of `covariate_cov` between clusters
 
     @classmethod
     def of(cls, solution: Solution, x: Array | None = None, moments: tuple[Array, Array] | None = None) -> ScoringModel:
@@ -74,6 +75,7 @@ class ScoringModel:
             solution.covariate_sample.trends() if table.layout.moderators else None,
             whole=reported if table.has_units else None,
             hidden=tuple(str(each.name) for each in table.variables.hidden),
+            covariate_between=solution.covariate_sample.between() if table.layout.has_levels else None,
         )
 
     @cached_property

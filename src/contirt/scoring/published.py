@@ -44,6 +44,8 @@ def published_model(
     numbers = read_item_table(table, "The calibration's table")
     if "factor" in table.columns and table["factor"].nunique() > 1:
         raise DataError("The table has several factors. Give one factor's rows, or use fit.calibration.")
+    if habits := [name for name in table.columns if str(name).startswith(("heap_", "step_"))]:
+        raise DataError(f"The table has {shown(habits[0])}, which only a fit can state. Use fit.calibration.")
     if options["bounds"] is None and options["binary"] is None and numbers["a"].isna().all():
         options["binary"] = True
     coding = Coding.declare(numbers.index.tolist(), **options).settled()

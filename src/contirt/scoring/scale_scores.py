@@ -19,10 +19,8 @@ _GRID = 401
 
 def scale_table(model: ScoringModel, responses: Responses, items: Any, level: float, covariates: bool) -> pd.DataFrame:
     """The table of `scale_scores()`."""
-    (theta, se, block), result = (
-        theta_arrays(model, responses, "eap", covariates),
-        np.full((4, responses.grid.shape[1]), np.nan),
-    )
+    (theta, se, block) = theta_arrays(model, responses, "eap", covariates)[:3]
+    result = np.full((4, responses.grid.shape[1]), np.nan)
     reach, (nodes, weights) = ndtri((1 + level) / 2), roots_hermitenorm(9)
     for scale in [0] if model.one_scale else range(len(model.blocks)):
         form = Form.of(model, items, "items=", scale)

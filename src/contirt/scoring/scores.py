@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ from contirt.likelihood.moderated import bound
 from contirt.likelihood.passes import Pass
 from contirt.likelihood.quadrature import Integrand
 from contirt.model.parameters import Parameters
+from contirt.model.style import Node, nodes_of
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.unit_tables import level_table, level_weights
 from contirt.scoring.units import UnitScores
@@ -35,7 +36,7 @@ _CHAIN_STEPS = 24
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """A batch of persons under their group, or under every class."""
+    """A batch of persons under each component: their group or every class, at each node of any style."""
 
     model: ScoringModel
     persons: Array | slice  # their positions in the data
@@ -54,18 +55,35 @@ class Scored:
         """Their posteriors, as scores use them."""
         return self.integrated(self.model.integration)
 
+    @cached_property
+    def components(self) -> list[tuple[int, Node]]:
+        """Each one's block, and its node."""
+        blocks = self.model.parameters.layout.blocks_of(int(self.batch.group))
+        return [(block, node) for block in blocks for node in nodes_of(self.parameters[block])]
+
     @property
     def blocks(self) -> list[Any]:
-        """The positions of their group, or of the classes."""
-        return self.model.parameters.layout.blocks_of(int(self.batch.group))
+        """The position of each component's group or class."""
+        return [block for block, _ in self.components]
 
     @property
     def shares(self) -> Array:
-        """(blocks, persons): the posterior probability of each."""
-        return np.ones((1, self.batch.count)) if self.log_prior is None else self.found.shares
+        """(components, persons): the posterior probability of each."""
+        return self.found.shares if len(self.components) > 1 else np.ones((1, self.batch.count))
+
+    @property
+    def class_shares(self) -> Array:
+        """(classes, persons): the same for their classes."""
+        return self.shares.reshape(self.model.classes, -1, self.batch.count).sum(1)
+
+    def style(self) -> tuple[Array, Array]:
+        """The posterior mean and SD of u."""
+        points = np.array([node.u for _, node in self.components])
+        mean = points @ self.shares
+        return mean, np.sqrt(np.maximum(points**2 @ self.shares - mean**2, 0))
 
     def estimates(self, method: str) -> tuple[Array, Array]:
-        """(blocks, factors, persons): θ within each block, and its variance."""
+        """(components, factors, persons): θ within each, and its variance."""
         factors = len(self.model.factors)
         if self.model.has_equal_slopes and self.log_prior is None and not self.parameters.layout.covariates:
             first, member_of = same_totals(self.coded)
@@ -74,18 +92,18 @@ class Scored:
                 means, variances = fewer.estimates(method)
                 return means[..., member_of], variances[..., member_of]
         if method == "ml":
-            pairs = [self._maximum(block) for block in self.blocks]
+            pairs = [self._maximum(block, node.parameters) for block, node in self.components]
         else:
             pairs = [(each.mean, each.cov) for each in self.found.posteriors]
         means = np.array([mean[:factors] for mean, _ in pairs])
         return means, np.broadcast_to([np.einsum("kkn->kn", cov)[:factors] for _, cov in pairs], means.shape)
 
-    def _maximum(self, block: int) -> tuple[Array, Array]:
+    def _maximum(self, block: int, own: Parameters) -> tuple[Array, Array]:
         factors, variances = len(self.model.factors), np.diag(self.model.marginal.disturbance[block])
-        mean, cov = self._mode(self.parameters[block], flat_prior=True)
+        mean, cov = self._mode(own, flat_prior=True)
         # To a factor with no items of its own, those below it are indicators, and their disturbances are errors.
         for higher in np.flatnonzero(~self.model.parameters.loadings[block].any(0)):
-            parameters = self.parameters[block].copy()
+            parameters = own.copy()
             whole = self.model.of_persons(self.batch.moderators, True)[block].total_effects()[..., higher, None]
             direction = np.linalg.solve(parameters.total_effects(), whole)[..., 0]
             parameters.disturbance[:] += 100 * _UNBOUNDED * variances[higher] * outer(direction)
@@ -110,7 +128,7 @@ def scored_batches(model: ScoringModel, responses: Responses, *, covariates: boo
     for group, members in enumerate(persons.members(able & persons.used if covariates else able)):
         blocks = layout.blocks_of(group)
         family, size = model.families[blocks[0]], max(_VALUES / grid.width, 1024)
-        size = size if family.is_normal_inside else min(size, _INTEGRATED_PERSONS)
+        size = size if family.is_normal_inside and not layout.styled else min(size, _INTEGRATED_PERSONS)
         if layout.moderators:
             size = min(size, max(8 * _VALUES / (len(model.blocks) * layout.unmoderated.size), 64))
         for span in spans(members.stop if isinstance(members, slice) else len(members), size):
@@ -136,7 +154,9 @@ def scored_batches(model: ScoringModel, responses: Responses, *, covariates: boo
 def _require_distributions(parameters: Parameters, blocks: list[int], index: pd.Index) -> None:
     """Far from the moderators that were fitted, three correlations may not agree, or a variance may overflow."""
     own = parameters[blocks]
-    is_valid: Array = ((own.psi > 1e-30) & (own.psi < 1e30)).min(-1) & (np.diff(own.extras, axis=-2) > 0).all((-1, -2))
+    is_valid: Array = ((own.psi > 1e-30) & (own.psi < 1e30)).min(-1)
+    gates = own.extras[..., [not each.pool for each in own.layout.extras], :]
+    is_valid &= (np.diff(gates, axis=-2) > 0).all((-1, -2))
     for matrices in own.covariance_matrices():
         is_valid &= np.isfinite(invert(np.moveaxis(matrices, 0, -1))[1].T) if matrices.size else True
     if not is_valid.all():
@@ -170,27 +190,39 @@ def block_labels(model: ScoringModel, positions: Array) -> pd.Categorical:
     return pd.Categorical.from_codes(positions, pd.Index(model.blocks, tupleize_cols=False))
 
 
-def theta_arrays(
-    model: ScoringModel, responses: Responses, method: str, covariates: bool
-) -> tuple[Array, Array, Array]:
-    """(factors, rows): θ and its standard error; and each row's group or likeliest class, or -1."""
+class Scores(NamedTuple):
+    """Of every row."""
+
+    theta: Array  # (factors, rows)
+    se: Array
+    block: Array  # its group or likeliest class, or -1
+    style: Array | None = None  # (2, rows): u and its standard error
+
+
+def theta_arrays(model: ScoringModel, responses: Responses, method: str, covariates: bool) -> Scores:
+    """NaN for the rows that cannot be scored."""
     require_choice("method", method, ("eap", "ml"))
     model, count = model.for_scores, responses.grid.shape[1]
     (theta, se), block = np.full((2, len(model.factors), count), np.nan), np.full(count, -1, dtype=np.int16)
     if model.whole is not None and method == "eap":
         scores, group = UnitScores.of(model, responses, covariates), responses.persons.group
         theta, se = (scores.by_row(each, len(theta)) for each in scores.of_sums(np.eye(len(scores.mean))))
-        return theta, se, np.where(scores.column < 0, -1, 0 if group is None else group)
+        return Scores(theta, se, np.where(scores.column < 0, -1, 0 if group is None else group))
+    style = np.full((2, count), np.nan) if model.parameters.layout.styled else None
     for scored in scored_batches(model, responses, covariates=covariates):
         means, variances = scored.estimates(method)
         mean, variance, likeliest = means[0], variances[0], scored.blocks[0]
         if len(means) > 1:
-            likeliest = likeliest + (number := scored.shares.argmax(0))
-            shares = (scored.shares if model.one_scale else np.eye(len(means))[:, number])[:, None]
-            mean = (shares * means).sum(0)
-            variance = (shares * (variances + (means - mean) ** 2)).sum(0)
+            likeliest, shares = likeliest + scored.class_shares.argmax(0), scored.shares
+            if not model.one_scale:
+                shares = shares * np.equal.outer(scored.blocks, likeliest)
+                shares = shares / shares.sum(0)
+            mean = (shares[:, None] * means).sum(0)
+            variance = (shares[:, None] * (variances + (means - mean) ** 2)).sum(0)
         theta[:, scored.persons], se[:, scored.persons], block[scored.persons] = mean, np.sqrt(variance), likeliest
-    return theta, se, block
+        if style is not None:
+            style[:, scored.persons] = scored.style()
+    return Scores(theta, se, block, style)
 
 
 def theta_table(
@@ -199,13 +231,15 @@ def theta_table(
     """The table of `theta()`."""
     if level is not None:
         return level_table(model, responses, level, method, covariates)
-    theta, se, block = theta_arrays(model, responses, method, covariates)
+    theta, se, block, style = theta_arrays(model, responses, method, covariates)
     columns: dict[str, object] = {}
     for name, values, errors in zip(score_names(model), theta, se, strict=True):
         columns[name], columns[f"{name}_se"] = values, errors
     if model.whole is not None and model.whole.layout.has_levels and not model.hidden:
         rows = level_weights(model, "within")[0]  # the others are their clusters'
         columns = {name: columns[name] for own in rows for name in (own, f"{own}_se") if name in columns} or columns
+    if style is not None:
+        columns["style"], columns["style_se"] = style
     columns["n_items"] = np.array(responses.grid.person_counts)
     if not model.one_scale:
         columns["block"] = block_labels(model, block)
@@ -218,7 +252,7 @@ def class_table(model: ScoringModel, responses: Responses, covariates: bool) -> 
         raise ModelError("Class probabilities belong to a mixture, and this model has observed groups. Use ct.mixture.")
     shares = np.full((model.classes, responses.grid.shape[1]), np.nan)
     for scored in scored_batches(model, responses, covariates=covariates):
-        shares[:, scored.persons] = scored.shares
+        shares[:, scored.persons] = scored.class_shares
     return pd.DataFrame(
         shares.T, responses.persons.index, pd.Index(np.arange(model.classes) + 1, name="class"), copy=False
     )
@@ -233,8 +267,9 @@ def draw_theta(
     for scored in scored_batches(model, responses, covariates=covariates):
         for draw in range(draws):
             chosen = (rng.random(scored.batch.count) > np.cumsum(scored.shares, 0)[:-1]).sum(0)
-            within = np.array([_draw_within(each, rng)[:factors] for each in scored.found.posteriors])
-            theta[:, draw, scored.persons] = np.take_along_axis(within, chosen[None, None], 0)[0]
+            for place in np.unique(chosen).tolist():
+                drawn = _draw_within(scored.found.posteriors[place], rng)[:factors, chosen == place]
+                theta[:, draw, np.arange(count)[scored.persons][chosen == place]] = drawn
             block[draw, scored.persons] = np.array(scored.blocks)[chosen]
     return theta, block
 

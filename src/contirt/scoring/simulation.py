@@ -34,16 +34,19 @@ def draw_responses(
     family: Family, parameters: Parameters, pattern: Grid, theta: Array, covariates: Array, rng: np.random.Generator
 ) -> Array:
     """Coded responses of one block, wherever `pattern` has one."""
-    given, among = (
-        given_for(parameters, pattern, np.vstack([theta, design_of(covariates)])),
-        parameters.layout.correlated,
-    )
+    given = given_for(parameters, pattern, np.vstack([theta, design_of(covariates)]))
+    among = parameters.layout.correlated
     residual = np.sqrt(given.psi) * rng.standard_normal(pattern.values.shape)
     if among:
         root = np.linalg.cholesky(parameters.covariance_matrices()[1])
         shared = _times(root, rng.standard_normal((len(among), pattern.shape[1])))
         places = np.eye(parameters.layout.items)[list(among)]
         residual = np.where(pattern.per_item(places.max(0) > 0), pattern.product(places, shared), residual)
+    if styled := parameters.layout.styled:
+        kappa, tau, stretch, scatter = np.moveaxis(parameters.style, -1, 0)
+        u, acts = rng.standard_normal(pattern.shape[1]), np.isin(given.item, styled)
+        wider, noisier = (np.exp(pattern.per_person(each) * acts) for each in (stretch + kappa * u, scatter + tau * u))
+        given, residual = given._replace(eta=given.eta * wider, common=given.common * wider), residual * noisier
     values = family.draw(given, residual, rng)
     return np.where(np.isnan(pattern.values), np.nan, values)
 

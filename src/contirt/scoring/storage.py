@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,7 @@ _ITEM_FIELDS = {
     "binary": bool,
     "unbounded": bool,
 }
+_MOST_STYLE = 10
 _OVER_TIME = ("lags", "repeats")
 _BLOCK_FIELDS = ("proportions", "available", "covariate_mean", "covariate_cov")
 
@@ -57,6 +59,9 @@ def save_model(model: ScoringModel, path: str | os.PathLike[str]) -> None:
         "version": VERSION,
         "boundary": coding.boundary,
         "rounding": coding.rounding,
+        "coarser_steps": coding.coarser_steps,
+        "heaps": coding.heaps,
+        "style": bool(layout.styled),
         "by_quadrature": model.by_quadrature,
         "least_psi": None if model.least_psi is None else model.least_psi.tolist(),
         "factors": list(model.factors),
@@ -155,6 +160,12 @@ def _read_moderators(document: dict[str, Any]) -> Moderators:
     return Moderators(named.columns, named.levels, tuple(origins.tolist()), tuple(units.tolist()))
 
 
+def _read_values(document: dict[str, Any], field: str) -> tuple[float, ...]:
+    values = read_numbers([document], field, (len(document[field]),))[0]
+    require(isinstance(document[field], list) and (np.diff(values) > 0).all(), f"{field} is not a rising list")
+    return tuple(values.tolist())
+
+
 def _read_coding(document: dict[str, Any]) -> Coding:
     items, blocks = document["items"], [block for block in document["blocks"] if block["steps"] is not None]
     steps = read_numbers(blocks, "steps", (len(items),)) if blocks else np.empty((0, len(items)))
@@ -163,6 +174,8 @@ def _read_coding(document: dict[str, Any]) -> Coding:
         missing_codes=tuple(read_codes(map(decode_name, item["missing_codes"])) for item in items),
         boundary=document["boundary"],
         rounding=document["rounding"],
+        coarser_steps=_read_values(document, "coarser_steps"),
+        heaps=_read_values(document, "heaps"),
         stated=np.full(len(items), True),
         origin=read_optional(items, "origin", np.array(np.nan)),
         heaped=read_numbers(items, "heaped", (2,), bool).T,
@@ -193,13 +206,15 @@ def _read(document: dict[str, Any]) -> ScoringModel:
     correlated = read_positions(document["correlated"], count, "correlated")
     require(all(isinstance(name, str) for name in factors), "a factor's name is not text")
     require(
-        all(isinstance(document[flag], bool) for flag in ("direct", "one_scale", "rounding", "by_quadrature")),
+        all(isinstance(document[flag], bool) for flag in ("direct", "one_scale", "rounding", "by_quadrature", "style")),
         "a flag is not true or false",
     )
     size = len(covariates.terms)
     class_terms, terms = 1 + len(class_covariates.terms) if (classes or 1) > 1 else 0, len(moderators.terms)
     extras = family_of(coding).extras
     layout = Layout(count, len(factors), size, document["direct"], extras, correlated, class_terms, terms, classes or 1)
+    layout = replace(layout, styled=tuple(np.flatnonzero(coding.bounded & document["style"]).tolist()))
+    require(not document["style"] or (layout.styled and document["units"] is None), "the style has no items to act on")
     model = ScoringModel(
         coding,
         roles,
@@ -234,6 +249,7 @@ def _check_parameters(model: ScoringModel) -> None:
         and (abs(spreads) > 1 / LARGEST).all(),
         "a parameter is out of range",
     )
+    require((abs(parameters.style) < _MOST_STYLE).all(), "the style is out of range")
     require(not model.too_steep[model.available].any(), "an item is too steep to score")
     require(model.roles.group is not None or model.available.all(), "an item has no parameters")
     require(not diagonal(parameters.residual).any(), "a residual covariance stands on the diagonal")
@@ -241,7 +257,8 @@ def _check_parameters(model: ScoringModel) -> None:
         (model.proportions > 0).all() and abs(model.proportions.sum() - 1) < 1e-6, "the proportions do not sum to one"
     )
     require(
-        model.families[0].allows(parameters.extras), "the gammas are out of order, or do not agree with their items"
+        model.families[0].allows(parameters.extras),
+        "the gammas are out of order or do not agree with their items, or odds are negative",
     )
     residuals = parameters.residual.copy()
     diagonal(residuals)[:] += parameters.psi[:, list(layout.correlated)]

@@ -36,6 +36,7 @@ def write_units(model: ScoringModel, whole: Parameters) -> dict[str, Any]:
         "occasions": timeline and [encode_name(label) for label in timeline.labels],
         "times": timeline and timeline.times,
         "hidden": model.hidden,
+        "covariate_between": None if model.covariate_between is None else model.covariate_between.tolist(),
         **{name: getattr(layout, name) for name in ("factors", "upper", "direct", "correlated")},
         "blocks": [{name: with_gaps(whole.view(name)[k]) for name in layout.shapes} for k in range(len(model.blocks))],
     }
@@ -81,4 +82,8 @@ def with_units(model: ScoringModel, stored: dict[str, Any]) -> ScoringModel:
         is_positive and all(np.allclose(m, m.mT) for m in joined.covariance_matrices()),
         "a covariance matrix of the units is not valid",
     )
+    if not roles.timeline:
+        model = replace(
+            model, covariate_between=read_numbers([stored], "covariate_between", model.covariate_cov.shape)[0]
+        )
     return replace(model, roles=roles, blocks=roles.groups or model.blocks, whole=whole, hidden=hidden)

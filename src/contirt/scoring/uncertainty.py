@@ -1,4 +1,4 @@
-"""The sampling error of any sum over items that a scoring model gives, by the delta method."""
+"""The sampling error of what a scoring model gives, by the delta method."""
 
 from __future__ import annotations
 
@@ -6,11 +6,21 @@ from collections.abc import Callable
 
 import numpy as np
 
-from contirt.arrays import Array, outer
+from contirt.arrays import Array, outer, private_stream
 from contirt.inference.solution import Solution
 from contirt.scoring.model import ScoringModel
 
 _STEP = 1e-4  # standard errors
+_DIRECTIONS = 16
+
+
+def added_errors(solution: Solution, scores: Callable[[ScoringModel], Array]) -> Array:
+    """What the estimates' own error adds to that of some scores, from a few fixed random directions of it."""
+    values, vectors = np.linalg.eigh(np.nan_to_num(solution.covariance))
+    normals = private_stream("errors").standard_normal((_DIRECTIONS, len(values)))
+    moves, here = (normals * np.sqrt(np.maximum(values, 0))) @ vectors.T, scores(ScoringModel.of(solution, solution.x))
+    changes = [scores(ScoringModel.of(solution, solution.x + 10 * _STEP * move)) - here for move in moves]
+    return np.sqrt(np.mean(np.nan_to_num(changes) ** 2, 0)) / (10 * _STEP)
 
 
 def sampling_errors(solution: Solution, terms: Callable[[ScoringModel], Array], items: Array, blocks: Array) -> Array:

@@ -53,9 +53,12 @@ def change_table(
     (change,), (se,) = scores.of_sums(unit[[times[1] * count + place]] - unit[[times[0] * count + place]])
     for time in times:
         change[~np.isin(np.arange(len(change)), scores.column[scores.places[0] == time * count])] = np.nan
-    return pd.DataFrame(
-        {"change": change, "change_se": se + 0 * change, "pvalue": 2 * ndtr(-abs(change) / se)}, scores.units.labels
-    )
+    return tested_changes(change, se, scores.units.labels)
+
+
+def tested_changes(change: Array, se: Array, index: pd.Index) -> pd.DataFrame:
+    """With their p-values."""
+    return pd.DataFrame({"change": change, "change_se": se + 0 * change, "pvalue": 2 * ndtr(-abs(change) / se)}, index)
 
 
 def trajectory_table(model: ScoringModel, responses: Responses, covariates: bool) -> pd.DataFrame:

@@ -51,17 +51,20 @@ class UnitScores:
             )
         parameters, persons = model.whole, replace(persons, weights=None)
         if not covariates:
-            parameters = averaged(parameters, model.covariate_cov)
+            parameters = averaged(model)
             blocks = np.zeros(len(persons.used), dtype=int) if persons.group is None else persons.group
             persons = replace(persons, covariates=model.covariate_mean[blocks].T)
         _require_calibrated(model, responses := replace(responses, persons=persons))
         count, units = len(model.factors) + len(model.hidden), persons.units
         assert units is not None
         places, column = np.arange(count)[:, None] + 0 * units.of_rows, np.arange(len(units.of_rows))
-        if model.roles.timeline and persons.group is not None:
+        if model.roles.timeline and persons.group is not None and persons.used.any():
             join = Join.of(parameters, asked(responses))
             places, column = join.factor_of[persons.group % model.roles.occasions].T, units.of_rows
             parameters, responses, count = join.joined(parameters), side_by_side(responses), join.wide.factors
+        elif model.roles.timeline:  # no row can be scored
+            nothing = np.zeros((count * model.roles.occasions, 0, 1))
+            return cls(nothing.sum(1) + np.nan, nothing, nothing, units, np.full(len(column), -1), places)
         size = responses.grid.shape[1]
         mean, own = np.full((count, size), np.nan), np.zeros((count, count, size))
         shared = np.zeros((count, len(parameters.layout.upper), size))
@@ -91,14 +94,37 @@ class UnitScores:
         return found.swapaxes(0, 1)
 
 
-def averaged(parameters: Parameters, cov: Array) -> Parameters:
-    """With what the covariates, whose covariance this is, add to the factors' disturbances, at their own level."""
-    layout, result = parameters.layout, parameters.copy()
-    slopes, is_upper = parameters.paths[..., layout.factors + 1 :], np.isin(np.arange(layout.factors), layout.upper)
-    if count := layout.occasions:  # a person has one value of each, so all occasions take the first's spread
-        cov = cov[..., ::count, :, :].repeat(count, -3)
+def unit_loglik(model: ScoringModel, responses: Responses) -> Array:
+    """For each row, an equal part of the log-likelihood of its person or cluster. All rows must be in use."""
+    units, parameters = responses.persons.units, model.whole
+    assert units is not None and parameters is not None
+    responses = replace(responses, persons=replace(responses.persons, weights=None))
+    totals = np.zeros(len(units.labels))
+    if model.roles.timeline:
+        parameters, responses = Join.of(parameters, asked(responses)).joined(parameters), side_by_side(responses)
+    for found in _fitted(parameters, responses):
+        if isinstance(found, Pass):
+            totals[found.batch.persons] = found.loglik
+            continue
+        for rows, values in found[1].logliks():
+            np.add.at(totals, rows if model.roles.timeline else units.of_rows[rows], values)
+    return (totals / np.bincount(units.of_rows))[units.of_rows]
+
+
+def averaged(model: ScoringModel) -> Parameters:
+    """`model.whole`, with what the covariates add to the factors' disturbances, at the level where they vary."""
+    assert model.whole is not None
+    layout, result, cov = model.whole.layout, model.whole.copy(), model.covariate_cov
+    slopes, is_upper = result.paths[..., layout.factors + 1 :], np.isin(np.arange(layout.factors), layout.upper)
+    if count := layout.occasions:
         others = slopes.reshape(len(slopes) // count, count, *slopes.shape[1:]).repeat(count, 0)
         result.lags[:] += (slopes @ cov)[:, None] @ others.mT
+    elif model.covariate_between is not None and (count := len(model.hidden)):
+        own, upper = slice(count), slice(count, 2 * count)
+        both = slopes[:, own] + slopes[:, upper]
+        result.disturbance[:, own, own] += slopes[:, own] @ (cov - model.covariate_between) @ slopes[:, own].mT
+        result.disturbance[:, upper, upper] += both @ model.covariate_between @ both.mT
+        return result
     result.disturbance[:] += slopes @ cov @ slopes.mT * (is_upper[:, None] == is_upper)
     return result
 
@@ -111,25 +137,32 @@ def _require_calibrated(model: ScoringModel, responses: Responses) -> None:
         )
 
 
+def _fitted(parameters: Parameters, responses: Responses) -> Iterator[tuple[Implied, Posterior] | Pass]:
+    """The posteriors of some columns at a time, in the form that the model's likelihood has."""
+    layout = parameters.layout
+    batches = Batches(responses, Reduction(layout.correlated, False))
+    family = family_of(responses.coding, layout.correlated)
+    if not layout.upper and not takes_occasions(layout, family):
+        yield from (Pass.of(parameters, batch, Integration.of(parameters, family)) for batch in batches.of_persons())
+        return
+    for block, members in enumerate(responses.members):
+        if responses.persons.used[members].any():
+            sample = Sample.of(responses, block, batches.centre, cluster_items(parameters))
+            implied = Implied(parameters[block])
+            yield implied, Posterior(sample, sample.rows, implied.moments)
+
+
 def _posteriors(
     parameters: Parameters, responses: Responses, count: int
 ) -> Iterator[tuple[Array, Array, Array, Array]]:
     """Some columns at a time: their positions, and the first `count` factors' part in the fields of `UnitScores`."""
-    layout = parameters.layout
-    batches = Batches(responses, Reduction(layout.correlated, False))
-    family = family_of(responses.coding, layout.correlated)
-    if layout.upper or takes_occasions(layout, family):
-        for block, members in enumerate(responses.members):
-            if responses.persons.used[members].any():
-                sample = Sample.of(responses, block, batches.centre, cluster_items(parameters))
-                implied = Implied(parameters[block])
-                posterior = Posterior(sample, sample.rows, implied.moments)
-                yield from (_of_rows(implied, posterior, rows, count) for rows in posterior.rows)
-        return
-    for batch in batches.of_persons():
-        (found,) = Pass.of(parameters, batch, Integration.of(parameters, family)).posteriors
-        assert batch.persons is not None
-        yield batch.persons, found.mean[:count], _roots(found.cov[:count, :count]), np.empty((count, 0, 1))
+    for found in _fitted(parameters, responses):
+        if isinstance(found, Pass):
+            (own,) = found.posteriors
+            assert found.batch.persons is not None
+            yield found.batch.persons, own.mean[:count], _roots(own.cov[:count, :count]), np.empty((count, 0, 1))
+        else:
+            yield from (_of_rows(*found, rows, count) for rows in found[1].rows)
 
 
 def _of_rows(implied: Implied, posterior: Posterior, rows: Rows, count: int) -> tuple[Array, Array, Array, Array]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from contirt.data.columns import as_names
 from contirt.data.responses import Responses
 from contirt.diagnostics.classification import Classification
 from contirt.diagnostics.fit_measures import information_criteria
+from contirt.diagnostics.habits import has_marked_style
 from contirt.errors import DataError, HeywoodWarning, ModelError, require_count, seeded
 from contirt.estimation.estimate import estimate
 from contirt.estimation.verdict import cautions
@@ -115,11 +117,16 @@ def select_classes(
             refusals[count] = str(error)
 
     rows: list[dict[str, Any]] = []
+    styled = _bic_with_style(given.responses, spec, solutions)
     for count in counts:
         if count in refusals:
             rows.append({"note": refusals[count]})
             continue
         row, notes = _measures(solutions[count]), list(_doubts(solutions, count))
+        if count > 1 and styled < row["bic"]:
+            notes.append(
+                f"These classes may be only response style: one class with style=True has a BIC of {styled:.1f}."
+            )
         if replicates and count - 1 in refusals:
             notes.append(f"There is no test, because {_counted(count - 1)} could not be fitted.")
         elif replicates and count > 1:
@@ -130,6 +137,15 @@ def select_classes(
     table = pd.DataFrame(rows, pd.Index(counts, name="classes"), [*_MEASURES, *_TEST * bool(replicates), "note"])
     fits = {count: fit if found is given else Fit(found) for count, found in solutions.items() if count in counts}
     return ClassSelection(table, fits)
+
+
+def _bic_with_style(responses: Responses, spec: Spec, solutions: dict[int, Solution]) -> float:
+    """Of one class, if the responses show a style that `spec` lacks; else infinity."""
+    with suppress(DataError, ModelError):
+        single = replace(spec, classes=1)
+        if max(solutions, default=1) > 1 and has_marked_style(solutions.get(1) or estimate(responses, single)):
+            return information_criteria(estimate(responses, replace(single, style=True)))["bic"]
+    return np.inf
 
 
 def _counted(classes: int) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from textwrap import fill
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array
+from contirt.data.columns import as_names
 from contirt.errors import DataError, ModelError, shown
 from contirt.estimation.estimate import estimate
 from contirt.inference.likelihood_ratio import bartlett_factor
@@ -25,6 +26,14 @@ def solution_of(fit: Any, workflow: str, estimator: str = "ct.crm or ct.rasch") 
     if not isinstance(fit, Fit):
         raise ModelError(f"{workflow} takes a fit, not a {type(fit).__name__}. Give the result of {estimator}.")
     return fit.solution
+
+
+def fit_labels(names: Any, count: int) -> list[Hashable]:
+    """The option `names=`, checked."""
+    labels = list[Hashable](range(1, count + 1)) if names is None else as_names(names)
+    if len(labels) != count:
+        raise ModelError(f"names= has {len(labels)} labels for {count} fits. Give one for each.")
+    return labels
 
 
 def require_groups(solution: Solution, workflow: str, remedy: str = "Fit the model with group=.") -> None:

@@ -13,9 +13,8 @@ from contirt.model.rows import FIXED
 from contirt.model.table import ParameterTable
 
 
-def data_difference(first: Solution, second: Solution) -> str | None:
-    """What keeps the two likelihoods from comparing, as the object of "they differ in"."""
-    one, other = first.responses, second.responses
+def response_difference(one: Responses, other: Responses) -> str | None:
+    """What keeps these from being the same responses, as the object of "they differ in"."""
     if set(one.coding.items) != set(other.coding.items):
         return "their items"
     order = _item_order(one, other)
@@ -34,6 +33,23 @@ def data_difference(first: Solution, second: Solution) -> str | None:
         return "their rows or responses"
     if not _same(one.persons.row_weights()[rows], other.persons.row_weights()[matching]):
         return "weights= (which are normalised within each group)"
+    return None
+
+
+def step_difference(one: Responses, other: Responses) -> str | None:
+    """The same for the steps of the same responses."""
+    (rows, matching), order = _matched_rows(one, other), _item_order(one, other)
+    if not _same(_steps(one, rows, np.arange(len(order))), _steps(other, matching, order)):
+        return "step=" + " (which is found for each group)" * bool(one.coding.group_steps or other.coding.group_steps)
+    return None
+
+
+def data_difference(first: Solution, second: Solution) -> str | None:
+    """The same for all that keeps two likelihoods from comparing."""
+    one, other = first.responses, second.responses
+    if (difference := response_difference(one, other)) or one.moments:
+        return difference
+    rows, matching = _matched_rows(one, other)
     if not _same(_strata(one, rows), _strata(other, matching)):
         return "strata="
     if not _same(_clusters(one, rows), _clusters(other, matching)):
@@ -44,8 +60,10 @@ def data_difference(first: Solution, second: Solution) -> str | None:
         return f"rounding= ({one.coding.rounding} and {other.coding.rounding})"
     if one.coding.boundary != other.coding.boundary:
         return f"boundary= ({one.coding.boundary!r} and {other.coding.boundary!r})"
-    if not _same(_steps(one, rows, np.arange(len(order))), _steps(other, matching, order)):
-        return "step=" + " (which is found for each group)" * bool(one.coding.group_steps or other.coding.group_steps)
+    if one.coding.heaps != other.coding.heaps and not one.coding.rounding:
+        return "heaps= (whose responses alone have a probability, unless both have rounding=True)"
+    if difference := step_difference(one, other):
+        return difference
     if not one.is_linear and first.spec.quadrature_points != second.spec.quadrature_points:
         return "quadrature_points="
     return None
@@ -123,6 +141,12 @@ def nesting_obstacle(restricted: Solution, general: Solution) -> str | None:
         return "a binary item has another curve where its residual is correlated (test that by fit.t_test)"
     if inner.npar == outer.npar:
         return "they have equally many parameters"
+    uses = [
+        (each.spec.style, each.responses.coding.heaps, each.responses.coding.coarser_steps)
+        for each in (restricted, general)
+    ]
+    if uses[0] != uses[1]:
+        return "they differ in style, heaps or steps, whose absence is a boundary (see bic, or ct.cross_validate)"
     if (inner.has_units or outer.has_units) and (obstacle := _unit_obstacle(restricted, general)):
         return obstacle
     if inner.layout.moderators or outer.layout.moderators:
@@ -253,6 +277,7 @@ def _in_layout_of(restricted: Solution, general: Solution, blocks: Array) -> Par
     if not set(inner.layout.correlated) <= set(among):
         return None
     placed.coefs[:, :given], placed.psi[:] = inner.coefs[:, :given, order], inner.psi[:, order]
+    placed.style[:] = inner.style
     placed.paths[..., :given], placed.disturbance[:] = inner.paths[..., :given], inner.disturbance
     if len(among):
         placed.residual[:] = inner.residual_cov()[:, among[:, None], among] * (1 - np.eye(len(among)))

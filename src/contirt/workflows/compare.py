@@ -8,13 +8,12 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from contirt.data.columns import as_names
 from contirt.diagnostics.fit_measures import information_criteria
 from contirt.errors import ModelError, shown
 from contirt.inference.likelihood_ratio import RatioTest, likelihood_ratio
 from contirt.inference.solution import Solution
 from contirt.results import Fit
-from contirt.workflows.common import solution_of
+from contirt.workflows.common import fit_labels, solution_of
 from contirt.workflows.comparable import data_difference, nesting_obstacle, structures_match
 
 
@@ -42,14 +41,13 @@ def compare(*fits: Fit, names: Sequence[Hashable] | None = None) -> pd.DataFrame
     solutions = [solution_of(fit, "ct.compare") for fit in fits]
     if len(fits) < 2:
         raise ModelError("ct.compare needs at least two fits. Give them as ct.compare(first, second).")
-    labels = list(range(1, len(fits) + 1)) if names is None else as_names(names)
-    if len(labels) != len(fits):
-        raise ModelError(f"names= has {len(labels)} labels for {len(fits)} fits. Give one for each.")
+    labels = fit_labels(names, len(fits))
     for label, solution in zip(labels[1:], solutions[1:], strict=True):
         if difference := data_difference(solutions[0], solution):
             raise ModelError(
                 f"The likelihoods of fits {shown(labels[0])} and {shown(label)} do not compare, because they differ in "
-                f"{difference}. Fit both to the same rows, with the same options about the data."
+                f"{difference}. Fit both to the same rows, with the same options about the data. ct.cross_validate "
+                "compares any treatments of the same responses."
             )
     tests, notes = zip(*(_test(*pair) for pair in pairwise(solutions)), strict=True)
     index = pd.Index(labels, name="fit", tupleize_cols=False)

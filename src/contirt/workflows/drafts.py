@@ -125,7 +125,7 @@ class Draft:
 def _is_regular(solution: Solution) -> bool:
     """Whether it is a plain maximum, but for any residual variances at zero."""
     is_special = solution.spec.pool or solution.table.constraints or solution.barrier or solution.pinned
-    is_special = is_special or solution.table.has_units
+    is_special = is_special or solution.table.has_units or bool(solution.table.layout.styled)
     is_coarse = solution.problem.integration.is_coarse(solution.problem.objective.factors)
     is_infinite = (solution.held & ~solution.at_floor).any() or steep_items(solution) or is_too_steep(solution)
     return solution.converged and not (is_special or is_coarse or is_infinite)

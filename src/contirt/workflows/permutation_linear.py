@@ -63,7 +63,13 @@ class LinearTests:
     def of(cls, solution: Solution, nested: Nested) -> LinearTests | None:
         """None unless the persons are independent, and cross-products say all there is of them."""
         responses = solution.responses
-        is_special = solution.clusters or solution.spec.pool or solution.table.constraints or solution.table.has_units
+        is_special = (
+            solution.clusters
+            or solution.spec.pool
+            or solution.table.constraints
+            or solution.table.has_units
+            or solution.spec.style
+        )
         if is_special or len(responses.persons.moderators) or not (responses.is_linear and responses.is_complete):
             return None
         models = []

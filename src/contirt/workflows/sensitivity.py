@@ -161,7 +161,12 @@ def _refit(solution: Solution, variant: _Variant) -> Solution:
                     "Vary the other items, with maxima=[{item: maximum}]."
                 )
         responses = responses.recoded(replace(responses.coding, high=variant.high))
-    responses = treated(responses, variant.boundary, coding.rounding and variant.boundary != "half_step")
+    responses = treated(
+        responses,
+        variant.boundary,
+        variant.boundary != "half_step" and (coding.coarser_steps or coding.rounding),
+        coding.heaps,
+    )
     spec = replace(solution.spec, engine="native")
     if not solution.table.is_mixture:
         return estimate(responses, spec, near=solution)

@@ -97,7 +97,7 @@ class JointObjective(Objective):
             return nothing
         gradient = self.cells.collect(implied.pulled_back(_gradient(found)))
         sizes = np.diag(self.expected_information(x)).copy() if curvature else np.empty(0)
-        sites = {(0, block): each.sites for block, each in enumerate(found)}
+        sites: Starts = {(0, block): each.sites for block, each in enumerate(found)}
         return self._with_priors(Evaluation(np.array(sum(each.llf for each in found)), gradient, sizes, sites), x)
 
     def _changes(self, x: Array) -> Array:

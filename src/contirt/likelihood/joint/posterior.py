@@ -7,6 +7,7 @@ site, exp(shift · z − precision · z²/2), in the place of each interval.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -69,15 +70,14 @@ class Rows:
         self.given(sites)
 
     @property
-    def llf(self) -> float:
-        """Without the clusters' effects, and without the determinant of Q."""
+    def loglik(self) -> Array:
+        """Of each row, without the clusters' effects, and without the determinant of Q."""
         part, shown = self.part, len(self.errors) - len(self.part.hidden)
-        deviance = dot(self.errors, self.pulls) - dot(self.shift, self.own_mean) + self.logdet + shown * _LOG_2PI
-        total = -0.5 * deviance @ part.weights
+        total = -0.5 * (dot(self.errors, self.pulls) - dot(self.shift, self.own_mean) + self.logdet + shown * _LOG_2PI)
         if part.has_terms:
             own = self.chance.log - self._site - 0.5 * np.log(self.var / self.cavity_var)
-            total += own @ part.weights[part.terms % len(part.weights)]
-        return float(total)
+            total += np.bincount(part.terms % len(total), own, len(total))
+        return total
 
 
 class Posterior:
@@ -141,11 +141,23 @@ class Posterior:
     @property
     def llf(self) -> float:
         """The weighted log-likelihood."""
-        total = sum(each.llf - 0.5 * self.logdet * each.part.weights.sum() for each in self.rows)
-        if (weights := self.sample.cluster_weights) is not None:
-            sign, logdet = np.linalg.slogdet(self.widening)
-            total += 0.5 * weights @ np.where(sign > 0, np.vecdot(self.sums, self.effects) - logdet, np.nan)
-        return float(total)
+        total = sum((each.loglik - 0.5 * self.logdet) @ each.part.weights for each in self.rows)
+        weights = self.sample.cluster_weights
+        return float(total if weights is None else total + weights @ self._cluster_loglik())
+
+    def _cluster_loglik(self) -> Array:
+        sign, logdet = np.linalg.slogdet(self.widening)
+        return 0.5 * np.where(sign > 0, np.vecdot(self.sums, self.effects) - logdet, np.nan)
+
+    def logliks(self) -> Iterator[tuple[Array, Array]]:
+        """Some rows' positions in the data, and their log-likelihoods. A cluster's own is spread over its rows."""
+        shares = self._cluster_loglik() / self.sample.sizes if self.sample.clusters else None
+        for each in self.rows:
+            assert each.part.persons is not None
+            yield (
+                each.part.persons,
+                each.loglik - 0.5 * self.logdet + (0 if shares is None else shares[each.part.cluster]),
+            )
 
     def pulls(self, rows: Rows) -> Array:
         """(items, rows): Q times the posterior mean of each row's own residuals."""

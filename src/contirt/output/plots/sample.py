@@ -57,7 +57,7 @@ class Sample:
     @cached_property
     def scores(self) -> tuple[Array, Array]:
         """EAP θ as (factors, persons), and each person's group or likeliest class."""
-        theta, _, block = theta_arrays(self.model, self.responses, "eap", False)
+        theta, _, block, _ = theta_arrays(self.model, self.responses, "eap", False)
         return theta, block
 
     @cached_property

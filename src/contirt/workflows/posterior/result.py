@@ -220,7 +220,7 @@ class Posterior:
         table, count = scores.theta_table(model, responses, "eap", covariates), 0
         mean, squares = np.zeros((2, len(model.factors), len(table)))
         for count, drawn in enumerate(self._models(draws), 1):
-            theta, se, _ = scores.theta_arrays(drawn, responses, "eap", covariates)
+            theta, se, *_ = scores.theta_arrays(drawn, responses, "eap", covariates)
             gap = theta - mean
             mean += gap / count
             squares += gap * (theta - mean) + se**2

@@ -86,6 +86,7 @@ def _refuse_unsupported(solution: Solution) -> None:
     for found, kind in (
         (solution.table.is_mixture, "a mixture, whose classes can swap between draws"),
         (solution.table.has_units, "a model of occasions or of two levels"),
+        (solution.spec.style or solution.responses.coding.has_habits, "response style, heaps or mixed rounding"),
         (solution.table.layout.moderators, "a model with moderators"),
         (persons.weights is not None, "a fit with sampling weights, since a weighted likelihood gives no posterior"),
         (persons.cluster is not None, "a fit with clusters or strata, since its likelihood knows of no design"),
