@@ -52,6 +52,7 @@ nav:
       - Thin item banks: banks.md
       - Floors and ceilings: bounds.md
       - Rounded responses: rounding.md
+      - Slider data: sliders.md
       - Sensitivity: sensitivity.md
       - Right/wrong items: rasch.md
       - Groups: groups.md

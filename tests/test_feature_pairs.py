@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import BOUNDS, item_table, responses, right_wrong, with_gaps
+from scipy.special import expit, logit
 
 import contirt as ct
 
@@ -28,6 +29,7 @@ FEATURES = [
     "covariates",
     "anchors",
     "moderators",
+    "style",
 ]
 PAIRS = [pair for pair in combinations_with_replacement(FEATURES, 2) if pair != ("censored", "inflated")]
 # A report takes a second or two, so it is drawn for each feature alone and for these.
@@ -45,6 +47,8 @@ def make_table(features):
             [responses(shifted[:4], N, 3, theta=theta), responses(shifted[4:], N, 4, theta=second)], axis=1
         )
         data.iloc[: N // 3] = other.iloc[: N // 3]
+    if "style" in features:
+        data = 100 * expit(logit(data / 100) * rng.lognormal(0, 0.25, (N, 1)))
     if {"censored", "inflated"} & set(features):
         data = data.mask(data > 92, 100).mask(data < 6, 0)
     if "rounded" in features:
@@ -76,7 +80,7 @@ def fit_with(features):
     binary = [item for item in data if item.startswith("r")]
     about_data["binary"] = binary or None
     first, second = " + ".join([*ITEMS.index[:4], *binary]), " + ".join(ITEMS.index[4:])
-    options = {"boundary": "inflated" if "inflated" in features else "auto"}
+    options = {"boundary": "inflated" if "inflated" in features else "auto", "style": "style" in features}
     if {"factors", "correlated"} & set(features):
         options["model"] = f"f =~ {first}\nh =~ {second}" if "factors" in features else f"f =~ {first} + {second}"
         options["model"] += "\nq3 ~~ q7" * ("correlated" in features)

@@ -169,7 +169,9 @@ def test_a_saved_calibration_follows_new_persons(tmp_path):
     fit.calibration.save(tmp_path / "growth.json")
     loaded = ct.load(tmp_path / "growth.json")
     assert_allclose(loaded.trajectories(data), fit.trajectories().iloc[:5], atol=1e-5)
-    assert_allclose(loaded.change(data, source=0, target=1), fit.change(source=0, target=1).iloc[:5], atol=1e-5)
+    saved, own = loaded.change(data, source=0, target=1), fit.change(source=0, target=1).iloc[:5]
+    assert_allclose(saved["change"], own["change"], atol=1e-5)
+    assert not (own["change_se"] <= saved["change_se"]).any()
 
 
 @pytest.mark.parametrize(
@@ -179,6 +181,8 @@ def test_a_saved_calibration_follows_new_persons(tmp_path):
         (lambda: over_time(WAVES.astype({"time": str}), growth="linear"), "times with an order"),
         (lambda: over_time(WAVES.assign(time=WAVES.index)), "ct.multilevel"),
         (lambda: over_time(covariates="theta"), "differs between rows 0 and 150"),
+        (lambda: over_time(growth="linear", moderators="level"), "covariates="),
+        (lambda: two_levels(ROWS.assign(x=ROWS["mean"].drop(2)), cluster_covariates="x"), "row 2"),
         (lambda: over_time(growth="quadratic"), "needs 4 occasions"),
         (lambda: over_time().change(source=0, target=7), "target="),
         (lambda: ct.dif(over_time(), permutations=99), "cannot be exchanged"),
@@ -198,3 +202,33 @@ def test_a_clusters_score_is_its_part_of_the_gradient():
     whole, part = (two_levels(each, **options).solution for each in (data, data.query("id < 25")))
     scores = whole.cluster_scores * np.sqrt(39 / 40)
     assert_allclose(scores[:, :25].sum(1), part.problem.objective.evaluate(whole.x).gradient, atol=1e-8)
+
+
+def test_dropout_leaves_the_covariates_of_all_persons():
+    data = panel(4, 1500)
+    data["x"] = data["level"] + np.random.default_rng(0).normal(0, 0.5, 1500)[data["id"]]
+    left = data.query("time < 2 or x < 0").assign(x=lambda rows: rows["x"].where(rows["time"] == 0))
+    found, plain = over_time(left, covariates="x").latent_params(), over_time(data).latent_params()
+    assert_allclose(found["mean"], plain["mean"], atol=0.07)
+    assert found["mean_se"][1] == pytest.approx(plain["mean_se"][1], rel=0.1)
+
+
+def test_a_rows_covariate_counts_at_the_level_where_it_varies():
+    data = diary(4, [12] * 200)
+    data["x"] = data["theta"] + np.random.default_rng(0).normal(0, 0.3, len(data))
+    fit, plain = two_levels(data, covariates="x"), two_levels(data)
+    assert_allclose(fit.icc(), plain.icc(), atol=0.02)
+    assert_allclose(fit.reliability()["marginal"], plain.reliability()["marginal"], atol=0.03)
+
+
+def test_dates_count_in_days_and_blank_rows_have_no_score():
+    data = WAVES.assign(time=pd.Timestamp("2024-01-01") + pd.to_timedelta(WAVES["time"], "W"))
+    fit = over_time(data, growth="linear")
+    assert_allclose(7 * fit.trajectories()["slope"], over_time(growth="linear").trajectories()["slope"], atol=1e-3)
+    assert fit.theta(data[:3].assign(**dict.fromkeys(ITEMS, np.nan)))["theta"].isna().all()
+
+
+def test_anchors_set_the_scale_of_two_levels():
+    anchors = item_table(4)[:2].eval("b = 2 * b + 1").eval("alpha = alpha / 2")
+    fit = two_levels(diary(4, [10] * 150), fixed=anchors)
+    assert_allclose(fit.item_params()["b"], 2 * item_table(4)["b"] + 1, atol=0.3)

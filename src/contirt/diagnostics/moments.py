@@ -41,6 +41,8 @@ def residual_correlations(solution: Solution) -> list[pd.DataFrame]:
     """For each group, the correlations that the data has less those that the model implies."""
     responses, parts = solution.responses, []
     try:
+        if solution.spec.style or responses.coding.has_habits:
+            raise NoSaturatedModel("style, heaps or mixed rounding move them (see local_dependence())")
         if solution.table.is_mixture:
             raise NoSaturatedModel("classes are not observed (see local_dependence())")
         if solution.table.layout.has_levels:

@@ -80,7 +80,7 @@ def expected_from_others(scored: Scored) -> Array:
         eta = np.where(has_variance, given.eta, given.eta * flatter[0])
         extras = np.array(
             [
-                own * (1.0 if extra.pool else flatter[1])
+                own * flatter[1] ** (not extra.pool)
                 for own, extra in zip(given.extras, scored.family.extras, strict=True)
             ]
         )

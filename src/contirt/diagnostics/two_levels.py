@@ -111,7 +111,7 @@ def srmr_by_level(solution: Solution, saturated: Moments) -> list[float]:
 
 
 def _variances(parameters: Parameters, covs: Array) -> Array:
-    """(2, ..., factors and then items): each one's variance within clusters, and between. `covs` are the covariates'."""
+    """(2, ..., factors and then items): each one's variance within clusters, and between. `covs` are of covariates."""
     implied, first = Implied(parameters), parameters.layout.factors + 1
     factors = [
         (implied.effects @ (parameters.disturbance * level) * implied.effects).sum(-1) for level in implied.levels

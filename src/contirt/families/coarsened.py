@@ -124,6 +124,7 @@ class Coarsened(Rounded):
             with np.errstate(divide="ignore"):
                 yield Position(share * below, share * at * is_on, share * above, log + np.log(share * is_on))
 
+    @np.errstate(invalid="ignore")  # where a response is missing
     def position(self, given: Given, spread: Spread, coded: Array) -> Position:
         parts = np.array(list(self._by_step(given, spread, coded)))
         below, at, above = parts[:, :3].sum(0)
@@ -134,6 +135,7 @@ class Coarsened(Rounded):
         for share, each in zip(self._shares(given), self._steps, strict=True):
             yield from (atom._replace(chance=share * atom.chance) for atom in each.atoms(given))
 
+    @np.errstate(invalid="ignore")
     def observed(self, given: Given, coded: Array) -> tuple[Array, Array]:
         logs = np.array([each.log for each in self._by_step(given, Spread(*np.zeros(3)), coded)])
         found = [

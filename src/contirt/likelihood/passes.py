@@ -129,7 +129,7 @@ class Pass:
             yield replace(self, source=source, posteriors=posteriors, log_prior=log_prior)
 
     def parts(self, integration: Integration) -> Iterator[tuple[int, Array | slice, ThetaPosterior]]:
-        """A component's position, some persons, and their posterior there in detail. Without style it must be so already.
+        """A component's position, some persons, and their posterior there. Without style the pass must be `in_detail`.
 
         Each person matters at only a few nodes of style, so the others are left out.
         """

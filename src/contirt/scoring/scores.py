@@ -113,6 +113,7 @@ class Scored:
         lost = np.einsum("kkn->kn", cov) > _UNBOUNDED * variances[:, None]
         return np.where(lost, np.nan, mean), np.where(lost, np.nan, cov)
 
+    @np.errstate(over="ignore", invalid="ignore")  # where nothing holds θ, a step can go very far
     def _mode(self, parameters: Parameters, flat_prior: bool = False) -> tuple[Array, Array]:
         normal = NormalPosterior(*bound(parameters, self.batch, flat_prior=flat_prior))
         return Integrand(normal).mode(1e-20)[:2] if self.batch.terms else (normal.mean, normal.cov)
