@@ -183,3 +183,12 @@ def test_a_cluster_stays_in_one_fold():
 def test_errors_name_their_cause(call, message):
     with pytest.raises((ct.DataError, ct.ModelError), match=message):
         call(with_habits(responses(4, 200)))
+
+
+def test_persons_who_answer_the_midpoint_throughout_make_responses_intervals():
+    data = styled(4, 300)[0].round()
+    data.iloc[:9] = 50
+    fit = crm(data, style=True)
+    assert fit.rounding and fit.converged and not crm(data[9:], style=True).rounding
+    with pytest.raises(ct.ModelError, match="9 persons, such as row 0"):
+        crm(data, style=True, rounding=False)

@@ -215,7 +215,7 @@ def test_dropout_leaves_the_covariates_of_all_persons():
 
 def test_a_rows_covariate_counts_at_the_level_where_it_varies():
     data = diary(4, [12] * 200)
-    data["x"] = data["theta"] + np.random.default_rng(0).normal(0, 0.3, len(data))
+    data["x"] = data["theta"] + 0.3 * diary(4, [12] * 200, seed=1)["theta"]  # so its slope is the same at both levels
     fit, plain = two_levels(data, covariates="x"), two_levels(data)
     assert_allclose(fit.icc(), plain.icc(), atol=0.02)
     assert_allclose(fit.reliability()["marginal"], plain.reliability()["marginal"], atol=0.03)

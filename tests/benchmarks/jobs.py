@@ -214,5 +214,9 @@ JOBS = [
     Job("two-levels-censored", 21_570, sim.diary, two_levels(), seconds=10),
     Job("ladder-over-time", 125, sim.occasions, fitting(longitudinal, lambda fit: ct.invariance(fit).table),
         (lavaan("lavaan_time_ladder"),), speedup=10),
+
+    Job("style-25000x20", 25_000, partial(sim.sliders, items=20, style=0.35), fitting(style=True), seconds=2),
+    Job("style-habits-2400x7", 2400, partial(sim.sliders, items=7, style=0.9, habits=True),
+        fitting(style=True, heaps=[50], rounding=[5, 10]), seconds=3),
 ]
 # fmt: on

@@ -110,6 +110,16 @@ def occasions(n):
     return as_scores(rng, logits).assign(person=person, time=time)
 
 
+def sliders(n, items, style, habits=False):
+    """Of persons whose κ and τ are both `style`. With `habits`, some are 50 and some are in fives or tens."""
+    rng = np.random.default_rng(13)
+    scores = as_scores(rng, draw_logits(rng, rng.normal(size=(n, 1)), items) * rng.lognormal(0, style, (n, 1)))
+    if not habits:
+        return scores.clip(0.1, 99.9)
+    steps = rng.choice([1, 5, 10], scores.shape, p=[0.85, 0.05, 0.1])
+    return ((scores / steps).round() * steps).mask(rng.random(scores.shape) < 0.06, 50)
+
+
 def tenths(table):
     """Whole numbers from 0 to 10, on the same bounds as the rest."""
     return (table / 10).round() * 10

@@ -23,6 +23,7 @@ TREATMENTS = {
 }
 _NOTICEABLE = 0.03  # the change in a
 _MOST_RELIABLE = 0.99  # the share of an item's variance that θ explains, where a is 10
+_MOST_CENTRED = 0.012  # such responses per person; they move τ by about 0.02
 _JUDGED_PERSONS = 2000
 _JUDGED_ITEMS = 100
 
@@ -37,6 +38,30 @@ def treated(responses: Responses, boundary: str = "auto", rounding: Any = "auto"
     responses.require_persons("heaps=")
     _check_habits(coding := replace(coding, **habits))  # type: ignore[arg-type]
     return replace(responses, coding=coding)
+
+
+def rounding_under_style(responses: Responses, boundary: str, rounding: Any, heaps: Any) -> Any:
+    """`rounding=`, settled where some persons answer the midpoint throughout.
+
+    Style can shrink their logits' distribution onto zero, where a density grows without bound. A probability cannot.
+    """
+    responses.require_persons("style=True")
+    coding, grid = responses.coding, responses.grid
+    if coding.bounded.sum() < 3:
+        raise ModelError("style=True needs three or more continuous items with bounds. Leave it out.")
+    is_heap = np.isin((coding.low + coding.high) / 2, _numbers("heaps", heaps))
+    given = grid.by_person(~np.isnan(grid.values) & grid.per_item(coding.bounded))
+    middle = grid.by_person((abs(grid.values) < 1e-6) & grid.per_item(coding.bounded & ~is_heap))
+    centred = given * ((middle == given) & (given > 2) & responses.persons.counted)
+    if centred.sum() <= _MOST_CENTRED * responses.nobs or rounding is True or pd.api.types.is_list_like(rounding):
+        return rounding
+    if rounding is False or boundary == "half_step":
+        raise ModelError(
+            f"{np.count_nonzero(centred):,} persons, such as row {shown(responses.persons.index[centred.argmax()])}, "
+            "answer the midpoint throughout, which style=True would fit infinitely well as points. Leave rounding= "
+            "and boundary= at their defaults, or give the midpoint in heaps=."
+        )
+    return True if rounding == "auto" else rounding
 
 
 def _numbers(option: str, given: Any) -> tuple[float, ...]:

@@ -18,7 +18,7 @@ from contirt.scoring.simulation import simulate_like
 _JUDGED = 20_000  # responses
 _BEYOND_CHANCE = 4.5  # standard errors
 _MARKED_STYLE = 0.04  # the correlation between the sizes of a person's residuals
-_MARKED_HEAP, _MARKED_ROUNDING = 0.03, 0.1  # shares of the responses
+_MARKED_HEAP, _MARKED_ROUNDING = 0.03, 0.06  # shares of the responses
 _FEWEST_STEPS = 20  # of a scale on which a heap stands out from the distribution's own peak
 
 
@@ -67,16 +67,10 @@ def marked_habits(responses: Responses) -> Iterator[tuple[str, list[float], floa
         int
     )
     tally = np.bincount(places.clip(0), minlength=int((high - first) / step) + 1)
-    spacing, steps, rounded = 1, list[float](), 0.0
-    for size in (5, 10) if len(tally) > 2 * _FEWEST_STEPS and (first == low) else ():
-        # The largest count may be a heap, so the next stands in for it.
-        among = np.minimum(tally[::spacing], np.sort(tally[::spacing])[-2])[1:-1]
-        on, chance = among[size // spacing - 1 :: size // spacing], spacing / size
-        excess = on.sum() - among.mean() * len(on)
-        if excess > max(_MARKED_ROUNDING * (1 - chance) * len(places), _BEYOND_CHANCE * np.sqrt(among.sum() * chance)):
-            rounded, spacing, steps = max(rounded, excess / (1 - chance) / len(places)), size, [*steps, size * step]
+    steps, rounded = _round_steps(tally) if len(tally) > 2 * _FEWEST_STEPS and first == low else ([], 0.0)
     if steps and not coding.coarser_steps:
-        yield "rounding", steps, rounded
+        yield "rounding", [size * step for size in steps], rounded
+    spacing = max(steps, default=1)
     own = np.arange(2, len(tally) - 2)
     reach = np.where(own % 10 == 0, spacing, np.where(own % 5 == 0, 10 * (spacing > 1), 0)).clip(1)
     beside = np.max([tally.take(own + side * each, mode="clip") for side in (1, -1) for each in (1, reach)], 0)
@@ -85,3 +79,17 @@ def marked_habits(responses: Responses) -> Iterator[tuple[str, list[float], floa
     heaps = own[(excess > least) & (excess > 0.6 * beside)]
     if len(heaps) and not coding.heaps:
         yield "heaps", (first + heaps * step).tolist(), float(excess[heaps - 2].sum() / len(places))
+
+
+def _round_steps(tally: Array) -> tuple[list[int], float]:
+    """From the counts of each step: which of fives and tens are too frequent, and the share that was rounded to them."""
+    counts, places = np.minimum(tally, np.sort(tally)[-2])[1:-1], np.arange(1, len(tally) - 1)  # less any heap
+    others, fives, tens = (counts[(places % 5 == 0) * 1 + (places % 10 == 0) == kind] for kind in range(3))
+    shares = {}
+    for size, own, usual in ((5, fives, others), (10, tens, fives)):
+        excess, error = own.mean() - usual.mean(), np.sqrt(own.mean() / len(own) + usual.mean() / len(usual))
+        if (
+            share := excess * len(counts) / size / max(counts.sum(), 1)
+        ) > _MARKED_ROUNDING and excess > _BEYOND_CHANCE * error:
+            shares[size] = share
+    return list(shares), sum(shares.values())

@@ -125,7 +125,7 @@ def crm(
     design = {"weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
     roles = {"group": group, "covariates": covariates, "moderators": moderators, **design}
     read = read_data(data, model, CRM, items=items, **coding, **roles)
-    read = read.treated(boundary, rounding, reference, fixed, heaps).styled(style, fixed)
+    read = read.treated(boundary, rounding, reference, fixed, heaps, style)
     return fitted(read, constrained(read, equal, free, fixed, direct, pool), se, engine, quadrature_points)
 
 
@@ -194,7 +194,7 @@ def mixture(
     design = {"weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
     roles = {"group": group, "covariates": covariates, "moderators": moderators, **design}
     read = read_data(data, model, CRM, items=items, class_covariates=class_covariates, **coding, **roles)
-    read = read.treated(boundary, rounding, None, fixed, heaps).styled(style, fixed)
+    read = read.treated(boundary, rounding, None, fixed, heaps, style)
     read = replace(read, spec=replace(read.spec, classes=int(classes), starts=int(starts), seed=seed))
     return fitted(read, constrained(read, equal, free, fixed, direct, pool), se, engine, quadrature_points, n_jobs)
 

@@ -14,7 +14,7 @@ from contirt.data.coding import UNBOUNDED, read_codes
 from contirt.data.columns import as_frame, as_names, get_column, holds_numbers, locate, with_products
 from contirt.data.persons import Persons
 from contirt.data.responses import ROLES, Responses
-from contirt.data.treatment import treated
+from contirt.data.treatment import rounding_under_style, treated
 from contirt.errors import DataError, ModelError, listed, require_choice, require_count, require_flag, shown, warn
 from contirt.estimation.estimate import estimate
 from contirt.model.banks import pooled_sets, wants_pooling
@@ -34,24 +34,20 @@ class Reading:
     spec: Spec
 
     def treated(
-        self, boundary: str, rounding: Any, reference: Hashable | None, fixed: Any, heaps: Any = None
+        self, boundary: str, rounding: Any, reference: Hashable | None, fixed: Any, heaps: Any = (), style: Any = False
     ) -> Reading:
-        """With these options applied to the responses."""
+        """With these options applied. If `heaps` or `style` is None, any anchors bring their own."""
         responses = self.responses.with_reference(reference)
-        if isinstance(fixed, Calibration):
-            return replace(self, responses=treated_as_anchors(responses, fixed.model, boundary, rounding, heaps))
-        return replace(self, responses=treated(responses, boundary, rounding, heaps))
-
-    def styled(self, style: Any, fixed: Any) -> Reading:
-        """With `style=`, which anchors that were fitted with it bring along."""
-        if style is None:
-            style = isinstance(fixed, Calibration) and bool(fixed.model.parameters.layout.styled)
+        anchors = fixed.model if isinstance(fixed, Calibration) else None
+        style = bool(anchors and anchors.parameters.layout.styled) if style is None else style
         require_flag("style", style)
         if style:
-            self.responses.require_persons("style=True")
-            if self.responses.coding.bounded.sum() < 3:
-                raise ModelError("style=True needs three or more continuous items with bounds. Leave it out.")
-        return replace(self, spec=replace(self.spec, style=bool(style)))
+            rounding = rounding_under_style(responses, boundary, rounding, heaps)
+        if anchors:
+            responses = treated_as_anchors(responses, anchors, boundary, rounding, heaps)
+        else:
+            responses = treated(responses, boundary, rounding, heaps)
+        return Reading(responses, replace(self.spec, style=bool(style)))
 
 
 def read_data(

@@ -13,6 +13,7 @@ import pandas as pd
 from contirt.arrays import Seed
 from contirt.data.columns import as_names
 from contirt.data.responses import Responses
+from contirt.data.treatment import rounding_under_style
 from contirt.diagnostics.classification import Classification
 from contirt.diagnostics.fit_measures import information_criteria
 from contirt.diagnostics.habits import has_marked_style
@@ -144,6 +145,9 @@ def _bic_with_style(responses: Responses, spec: Spec, solutions: dict[int, Solut
     with suppress(DataError, ModelError):
         single = replace(spec, classes=1)
         if max(solutions, default=1) > 1 and has_marked_style(solutions.get(1) or estimate(responses, single)):
+            rounding_under_style(
+                responses, responses.coding.boundary, responses.coding.rounding, responses.coding.heaps
+            )
             return information_criteria(estimate(responses, replace(single, style=True)))["bic"]
     return np.inf
 
