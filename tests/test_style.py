@@ -126,6 +126,8 @@ def test_extreme_responders_are_no_dif():
         (with_habits(responses(6, 800), middle=0), ["rounding=[5, 10]"]),
         (with_habits(responses(6, 800), fives=0), ["heaps=[50]", "rounding=[10]"]),
         (responses(3, 5000), []),
+        (styled(8, 1500, kappa=0.4, tau=0)[0], ["style=True"]),
+        (responses(item_table(8).assign(alpha=0.05), 2000).round(), []),
         (heaped(8, 3000), []),
         (in_steps(responses(item_table(6).assign(alpha=0.3), 3000), 5), []),
         (with_gaps(responses(item_table(6).assign(alpha=0.1), 3000).round(), 0.3), []),
@@ -192,3 +194,33 @@ def test_persons_who_answer_the_midpoint_throughout_make_responses_intervals():
     assert fit.rounding and fit.converged and not crm(data[9:], style=True).rounding
     with pytest.raises(ct.ModelError, match="9 persons, such as row 0"):
         crm(data, style=True, rounding=False)
+
+
+def test_reliability_and_person_fit_allow_for_style():
+    theta = np.random.default_rng(0).normal(size=3000)
+    data = styled(10, 3000, theta=theta)[0]
+    fit = crm(data, style=True)
+    assert fit.reliability()["empirical"] == pytest.approx(
+        np.corrcoef(theta, fit.theta()["theta"])[0, 1] ** 2, abs=0.01
+    )
+    assert 0.03 < (fit.person_fit()["pvalue"] < 0.05).mean() < 0.07
+
+
+def test_tens_are_round_numbers_whatever_the_bounds():
+    data = with_habits(responses(4, 500), middle=0, fives=0)
+    assert "rounding=[10]" in " ".join(ct.crm(data, bounds=(-5, 105)).summary().notes)
+    assert ct.crm(data, bounds=(-5, 105), rounding=10).item_params()["step_10"].mean() == pytest.approx(0.3, abs=0.05)
+
+
+def test_a_rare_inflated_bound_stays_in_every_refit():
+    data = responses(4, 400).clip(1, 99).round()
+    data.iloc[7, 0] = 100
+    found = ct.cross_validate(crm(data), crm(data, boundary="inflated"), folds=2, random_state=0)
+    assert found.folds[7] == 0 and abs(found.table["gain"][2]) < 0.01
+
+
+def test_the_style_can_be_tested_and_bootstrapped():
+    fit = crm(SMALL, style=True)
+    assert fit.t_test("tau = 0").sd.item() == pytest.approx(fit.style_params().loc["tau", "se"])
+    assert ct.bootstrap(fit, replicates=20, random_state=0).draws["kappa"].std() > 0
+    assert "stretch[south]" in fit_of("style").params

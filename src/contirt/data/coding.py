@@ -125,8 +125,13 @@ class Coding:
         return self.bounded & (abs(count - count.round()) < 1e-6) & (count > 1.5) & (step < self.high - self.low)
 
     def in_steps(self, step: float) -> Coding:
-        """With this step for the items that take it."""
-        return replace(self, group_steps={None: np.where(self.takes_step(step), step, self.step)}).within(None)
+        """With this step for the items that take it, whose values are its multiples if those are responses."""
+        own, steps = self.takes_step(step), np.full(len(self.items), step)
+        multiple = np.ceil(self.low / step) * step
+        count = (multiple - self.origin) / self.step
+        origin = np.where(abs(count - count.round()) > 1e-6, self.origin_of(steps), multiple)
+        new = {"step": steps, "margin": steps / 2, "origin": origin}
+        return replace(self, **{name: np.where(own, values, getattr(self, name)) for name, values in new.items()})
 
     @cached_property
     def heap_shares(self) -> Array:

@@ -30,7 +30,7 @@ _JUDGED_ITEMS = 100
 
 def treated(responses: Responses, boundary: str = "auto", rounding: Any = "auto", heaps: Any = None) -> Responses:
     """`responses` under these options, with each "auto" settled."""
-    steps = _numbers("rounding", rounding) if pd.api.types.is_list_like(rounding) else None
+    steps = _numbers("rounding", rounding) if pd.api.types.is_list_like(rounding) or is_number(rounding) else None
     responses = _on_bounds_and_grid(responses, boundary, rounding if steps is None else True)
     coding, habits = responses.coding, {"coarser_steps": steps or (), "heaps": _numbers("heaps", heaps)}
     if (coding.coarser_steps, coding.heaps) == tuple(habits.values()):
@@ -81,8 +81,8 @@ def _check_habits(coding: Coding) -> None:
     for step in coding.coarser_steps:
         if not coding.takes_step(step).any():
             raise ModelError(
-                f"rounding= has {step:.10g}, which is no multiple of the scale's step that lies between that step and "
-                f"the range. {scale}. Give such multiples, or the true step as step=."
+                f"rounding= has {step:.10g}, which is no multiple of the scale's step, or no coarser step within its "
+                f"range. {scale}. Give larger multiples, or the true step as step=."
             )
     for value, shares in zip(coding.heaps, coding.heap_shares, strict=True):
         if np.isnan(shares).all():

@@ -23,7 +23,7 @@ _FEWEST_STEPS = 20  # of a scale on which a heap stands out from the distributio
 
 
 def has_marked_style(solution: Solution) -> bool:
-    """Whether those with one large residual have others, more than in responses that are drawn from the fit."""
+    """Whether persons differ in how large and how extreme their residuals are, beyond responses drawn from the fit."""
     responses, table = solution.responses, solution.table
     if responses.moments or table.layout.styled or table.has_units or table.reduced or not table.factors:
         return False
@@ -32,20 +32,22 @@ def has_marked_style(solution: Solution) -> bool:
     model = ScoringModel.of(solution)
     twin = simulate_like(model, sample, rng)
     seen, expected = (_agreement(model, each) for each in (sample, replace(twin, coding=twin.coding.for_draws())))
-    if len(seen) < 50:
+    if seen.shape[1] < 50:
         return False
-    error = np.sqrt((seen.var() + expected.var()) / len(seen))
-    return bool(seen.mean() - expected.mean() > max(_MARKED_STYLE, _BEYOND_CHANCE * error))
+    error = np.sqrt((seen.var(1) + expected.var(1)) / seen.shape[1])
+    return bool((seen.mean(1) - expected.mean(1) > np.maximum(_MARKED_STYLE, _BEYOND_CHANCE * error)).any())
 
 
 def _agreement(model: ScoringModel, responses: Responses) -> Array:
-    """For each person with three responses, the mean product of the standardised sizes of two of their residuals."""
-    grid = residual_grid(model, responses, "leave_one_out")
-    found = grid.entries(~np.isnan(grid.values) & grid.per_item(model.coding.bounded))
-    sizes = np.minimum(abs(found.values), 3.0)
-    sizes = (sizes - sizes.mean()) / sizes.std() if len(sizes) > 1 else sizes
-    count, total, squares = (found.by_person(sizes**power) for power in range(3))
-    return (total**2 - squares)[count > 2] / (count * (count - 1))[count > 2]
+    """(2, persons with three responses): how alike two of their residuals are in size, and in going outwards."""
+    grid, coding = residual_grid(model, responses, "leave_one_out"), model.coding
+    found = grid.entries(~np.isnan(grid.values) & grid.per_item(coding.bounded))
+    residuals, levels = np.clip(found.values, -3, 3), model.marginal.intercepts[0] * coding.sign
+    count, products = found.by_person(np.ones(len(residuals))), []
+    for values in (abs(residuals), residuals * found.per_item(levels - levels[coding.bounded].mean())):
+        values = (values - values.mean()) / (values.std() + 1e-12) if len(values) else values
+        products.append(found.by_person(values) ** 2 - found.by_person(values**2))
+    return np.array(products)[:, count > 2] / (count * (count - 1))[count > 2]
 
 
 def marked_habits(responses: Responses) -> Iterator[tuple[str, list[float], float]]:
@@ -67,12 +69,13 @@ def marked_habits(responses: Responses) -> Iterator[tuple[str, list[float], floa
         int
     )
     tally = np.bincount(places.clip(0), minlength=int((high - first) / step) + 1)
-    steps, rounded = _round_steps(tally) if len(tally) > 2 * _FEWEST_STEPS and first == low else ([], 0.0)
+    start = round(first / step)  # round numbers are counted from zero
+    steps, rounded = _round_steps(tally, start) if len(tally) > 2 * _FEWEST_STEPS else ([], 0.0)
     if steps and not coding.coarser_steps:
         yield "rounding", [size * step for size in steps], rounded
     spacing = max(steps, default=1)
     own = np.arange(2, len(tally) - 2)
-    reach = np.where(own % 10 == 0, spacing, np.where(own % 5 == 0, 10 * (spacing > 1), 0)).clip(1)
+    reach = np.where((own + start) % 10 == 0, spacing, np.where((own + start) % 5 == 0, 10 * (spacing > 1), 0)).clip(1)
     beside = np.max([tally.take(own + side * each, mode="clip") for side in (1, -1) for each in (1, reach)], 0)
     excess = tally[own] - beside
     least = np.maximum(_MARKED_HEAP * len(places), _BEYOND_CHANCE * np.sqrt(tally[own] + beside))
@@ -81,9 +84,11 @@ def marked_habits(responses: Responses) -> Iterator[tuple[str, list[float], floa
         yield "heaps", (first + heaps * step).tolist(), float(excess[heaps - 2].sum() / len(places))
 
 
-def _round_steps(tally: Array) -> tuple[list[int], float]:
-    """From the counts of each step: which of fives and tens are too frequent, and the share that was rounded to them."""
-    counts, places = np.minimum(tally, np.sort(tally)[-2])[1:-1], np.arange(1, len(tally) - 1)  # less any heap
+def _round_steps(tally: Array, start: int) -> tuple[list[int], float]:
+    """From each step's count: which of fives and tens are too frequent, and the share that was rounded to them."""
+    counts, places = np.minimum(tally, np.sort(tally)[-2])[1:-1], start + np.arange(1, len(tally) - 1)  # less any heap
+    if np.count_nonzero(counts[1:-1] > 1.3 * np.maximum(counts[2:], counts[:-2]) + 3) < 3:  # one peak, or none
+        return [], 0.0
     others, fives, tens = (counts[(places % 5 == 0) * 1 + (places % 10 == 0) == kind] for kind in range(3))
     shares = {}
     for size, own, usual in ((5, fives, others), (10, tens, fives)):

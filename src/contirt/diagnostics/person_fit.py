@@ -19,14 +19,22 @@ from contirt.scoring.scores import Scored, scored_batches
 
 
 def person_fit(model: ScoringModel, responses: Responses) -> pd.DataFrame:
-    """The table of `person_fit()`: `statistic df pvalue n_items`. They are averaged over classes and style."""
+    """The table of `person_fit()`: `statistic df pvalue n_items`. A mixture averages them over a person's classes.
+
+    With style, the statistic is on the scale of a style of zero, and the p-value is over everyone's styles.
+    """
     results = np.full((3, responses.grid.shape[1]), np.nan)
     for scored in scored_batches(model, responses, covariates=True):
         test = _exact if responses.is_linear else _matched
         statistic, df = np.array([test(scored, place) for place in range(len(scored.blocks))]).swapaxes(0, 1)
-        shares = scored.shares * (df > 0)
-        with np.errstate(invalid="ignore"):
-            parts = np.array([statistic, df, chdtrc(np.where(df > 0, df, 1), statistic)])
+        shares, shape = scored.shares * (df > 0), (len(scored.classes), -1, scored.batch.count)
+        noise = np.array([node.noise + 0 * df[0] for _, node in scored.components])
+        prior = np.exp([node.log_weight for _, node in scored.components]).reshape(*shape[:2], 1)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            within = (shares + 1e-300).reshape(shape)
+            statistic, df = ((each.reshape(shape) * within).sum(1) / within.sum(1) for each in (statistic * noise, df))
+            tails = chdtrc(np.where(df > 0, df, 1)[:, None], statistic[:, None] / noise.reshape(shape))
+            parts, shares = np.array([statistic, df, (tails * prior).sum(1)]), shares.reshape(shape).sum(1)
             results[:, scored.persons] = (parts * shares).sum(1) / shares.sum(0)
     columns = dict(zip(("statistic", "df", "pvalue"), results, strict=True))
     return pd.DataFrame(columns | {"n_items": np.array(responses.grid.person_counts)}, responses.persons.index)

@@ -84,7 +84,9 @@ def _sums(solution: Solution, model: ScoringModel) -> Iterator[tuple[int, Array]
         return
     weights = responses.persons.row_weights()
     for scored in scored_batches(model, responses):
-        for block, share, theta, variance in zip(scored.blocks, scored.shares, *scored.estimates("eap"), strict=True):
+        for block, share, theta, variance in zip(
+            scored.classes, scored.class_shares, *scored.class_estimates("eap"), strict=True
+        ):
             yield (
                 block,
                 np.array(np.broadcast_arrays(1.0, theta, theta**2, variance, *_prior(scored.parameters[block])))

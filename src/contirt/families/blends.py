@@ -34,7 +34,17 @@ class Way(NamedTuple):
     chance: Chance | None
 
 
-class Usual(Chance):
+class _OfWays(Chance):
+    """Its derivatives come from those of its ways, not from edges."""
+
+    def _derivatives(self, order: int) -> list[Array]:
+        raise NotImplementedError
+
+    def footing(self, row: int) -> Array:
+        return self.first(row) ** 2
+
+
+class Usual(_OfWays):
     """Of responses that only the usual way could give. Without a `chance` it is just that way's share."""
 
     def __init__(self, chance: Chance | None, rows: range, shape: Array, like: Array) -> None:
@@ -43,9 +53,6 @@ class Usual(Chance):
         self.own = {**(chance.own if chance else {}), **dict.fromkeys(rows, (1, ()))}
         self.usual = 1 / (1 + shape[rows].sum(0))
         self.log = (chance.log if chance else self.zeros) + np.log(self.usual)
-
-    def _derivatives(self, order: int) -> list[Array]:
-        raise NotImplementedError
 
     def first(self, name: Hashable) -> Array:
         if name in self.rows:
@@ -57,9 +64,6 @@ class Usual(Chance):
             return np.broadcast_to(self.usual**2, self.log.shape)
         return self.chance.second(one, other) if self.chance and not {one, other} & {*self.rows} else self.zeros
 
-    def footing(self, row: int) -> Array:
-        return self.first(row) ** 2
-
     @cached_property
     def slope(self) -> Array:
         return self.first(MEAN)
@@ -69,7 +73,7 @@ class Usual(Chance):
         return self.chance.bend if self.chance else self.zeros
 
 
-class Blend(Chance):
+class Blend(_OfWays):
     """The first of `ways` is the usual one. Its log need not be concave, so its `bend` can be negative."""
 
     def __init__(self, ways: Sequence[Way], shape: Array, like: Array) -> None:
@@ -90,9 +94,6 @@ class Blend(Chance):
     def posterior(self) -> list[Array]:
         """The probability of each way, given the response."""
         return [odds * ratio for odds, ratio in zip(self.odds, self.ratios, strict=True)]
-
-    def _derivatives(self, order: int) -> list[Array]:
-        raise NotImplementedError
 
     def _moved_by(self, *names: Hashable) -> list[tuple[int, Chance]]:
         """The ways whose own chance depends on all of these."""
@@ -119,9 +120,6 @@ class Blend(Chance):
                 if self.ways[place].row == row:
                     total += self.ratios[place] * own.first(name)
         return total + self.usual**2 if one in self.rows and other in self.rows else total
-
-    def footing(self, row: int) -> Array:
-        return self.first(row) ** 2
 
     @cached_property
     def slope(self) -> Array:

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy.special import roots_hermitenorm
 
 from contirt.arrays import Array
 from contirt.model.parameters import Layout, Parameters
@@ -57,6 +56,11 @@ class Node:
         """What each plain cell is multiplied by."""
         return np.exp(self.block.style @ self.powers)
 
+    @property
+    def noise(self) -> Array | float:
+        """What the residual variances are multiplied by."""
+        return np.exp(2 * (self.block.style[..., 1::2] @ [self.u, 1.0])) if self.block.layout.styled else 1.0
+
     @cached_property
     def parameters(self) -> Parameters:
         """Without style."""
@@ -100,14 +104,6 @@ def nodes_of(block: Parameters) -> list[Node]:
     points = spacing * np.arange(-(half := int(_REACH / spacing)), half + 1)
     logs = -0.5 * points**2
     return list(map(Node, [block] * len(points), points.tolist(), (logs - np.log(np.exp(logs).sum())).tolist()))
-
-
-def few_nodes(block: Parameters) -> list[Node]:
-    """Enough to average something smooth over everyone's style."""
-    if not block.layout.styled:
-        return [Node(block)]
-    points, weights = roots_hermitenorm(7)
-    return list(map(Node, [block] * len(points), points.tolist(), np.log(weights / weights.sum()).tolist()))
 
 
 def free_style(free: Parameters) -> None:

@@ -175,8 +175,8 @@ def habit_notes(solution: Solution) -> Iterator[str]:
         yield f"About {share:.0%} of the responses {what}, beyond the model. Try {option}=[{numbers}]{where}."
     if has_marked_style(solution):
         yield (
-            "Some persons answer more extremely or erratically than others, so their errors are too small and the "
-            f"others' too large. Try style=True{where}."
+            "Some persons seem to answer more extremely or erratically than others, which distorts their scores' "
+            f"errors. A missing factor can look like this too. Try style=True{where}."
         )
 
 

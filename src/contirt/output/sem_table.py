@@ -17,10 +17,11 @@ from contirt.inference.trends import listed_trends, trend_values
 from contirt.model.blocks import under_blocks
 from contirt.model.listing import Row, block_rows
 from contirt.model.parameters import Parameters
+from contirt.model.style import NAMES
 
 
 class SemRows:
-    """The rows of every block, their trends as regressions on the moderators, and then the defined parameters."""
+    """The rows of every block, their trends as regressions on the moderators, the defined parameters, and any style."""
 
     def __init__(self, solution: Solution) -> None:
         table = self.table = solution.table.whole
@@ -29,7 +30,9 @@ class SemRows:
         found = [(block, row) for block in range(len(table.blocks)) for row in block_rows(table, block, zeros=zeros)]
         self.blocks, self.rows = [block for block, _ in found], list[Row](row for _, row in found)
         self.cells, self.defined = (self.blocks, [row.cell for row in self.rows]), list(table.formulas.definitions)
-        self.trends = listed_trends(table)
+        self.trends, self.style = listed_trends(table), np.nonzero(table.free.style[:: table.layout.classes] >= 0)
+        groups = solution.responses.persons.roles.groups
+        self.defined += [NAMES[kind] + label_of(groups[group:][:1]) for group, kind in zip(*self.style, strict=True)]
 
     def names(self) -> dict[str, list[object]]:
         """The columns that say what each row is."""
@@ -41,6 +44,7 @@ class SemRows:
                 *("" if row.rhs is None else row.rhs.name for row in self.rows),
                 *(table.variables.moderators[each.term] for each in self.trends),
                 *(each.line.partition(":=")[2].replace(" ", "") for each in table.formulas.definitions.values()),
+                *["style"] * len(self.style[0]),
             ],
             "block": [
                 *(table.blocks[block] for block in (*self.blocks, *(each.block for each in self.trends))),
@@ -90,7 +94,8 @@ class SemRows:
     def _derived(self, parameters: Parameters) -> Array:
         formulas, moderators = self.table.formulas, self.solution.responses.persons.roles.moderators
         defined = formulas.named(parameters)[..., len(formulas.labels) :]
-        return np.concatenate([trend_values(self.trends, moderators, parameters), defined], -1)
+        style = parameters.style[..., self.style[0] * self.table.layout.classes, self.style[1]]
+        return np.concatenate([trend_values(self.trends, moderators, parameters), defined, style], -1)
 
     def values(self, parameters: Parameters) -> Array:
         """(..., rows), at any parameters of the solution's table."""

@@ -11,7 +11,7 @@ from contirt.data.grid import DenseGrid, Grid
 from contirt.families import Family, Given, family_of
 from contirt.likelihood.quadrature import rule
 from contirt.model.parameters import Layout, Parameters
-from contirt.model.style import Node, few_nodes, nodes_of
+from contirt.model.style import Node, nodes_of
 
 _VALUES = 2**20
 
@@ -42,6 +42,11 @@ class Curves:
         )
         return sum(found, np.zeros(()))
 
+    def _at_median_style(self) -> Curves:
+        if not self.parameters.layout.styled:
+            return self
+        return Curves(self.family, Node(self.parameters).parameters, self.theta, self.covariates)
+
     def of_items(self, items: Array) -> Curves:
         """Those of these items alone."""
         layout, coding = self.parameters.layout, self.coding.take(items)
@@ -55,7 +60,7 @@ class Curves:
 
     def typical(self) -> Array:
         """The raw score whose ML estimate is θ, which is the median one. Of a binary item, the mean."""
-        own = Curves(self.family, Node(self.parameters).parameters, self.theta, self.covariates)  # of the median style
+        own = self._at_median_style()
         coded = DenseGrid((own.mean + self.family.ml_shift(own.given)).T)
         scores = self.coding.decode(coded).T
         return scores if self.family.has_variance.all() else np.where(self.family.has_variance, scores, self.expected())
@@ -75,8 +80,9 @@ class Curves:
         )
 
     def information(self) -> Array:
-        """Fisher information about θ, along the direction that the item measures."""
-        return self._over_style(lambda own: self.family.information(own.given) * (own.parameters.loadings**2).sum(1))
+        """Fisher information about θ, along the direction that the item measures, at a style of zero."""
+        own = self._at_median_style()
+        return self.family.information(own.given) * (own.parameters.loadings**2).sum(1)
 
 
 def given_for(parameters: Parameters, grid: Grid, t: Array) -> Given:
@@ -117,14 +123,8 @@ def expected_on_bounds(family: Family, parameters: Parameters) -> Array:
 
 def mean_information(family: Family, parameters: Parameters) -> Array:
     """(items, factors): each item's information about each factor, averaged over one block's population."""
-    total = np.zeros(())
-    for node in few_nodes(parameters):
-        given, weights = _over_population(family, node.parameters, 15)
-        total = (
-            total
-            + (np.exp(node.log_weight) * weights @ family.information(given))[:, None] * node.parameters.loadings**2
-        )
-    return total
+    given, weights = _over_population(family, parameters := Node(parameters).parameters, 15)
+    return (weights @ family.information(given))[:, None] * parameters.loadings**2
 
 
 def _over_population(family: Family, parameters: Parameters, count: int) -> tuple[Given, Array]:

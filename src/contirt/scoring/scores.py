@@ -55,11 +55,15 @@ class Scored:
         """Their posteriors, as scores use them."""
         return self.integrated(self.model.integration)
 
+    @property
+    def classes(self) -> list[int]:
+        """The positions of their group, or of its classes."""
+        return self.model.parameters.layout.blocks_of(int(self.batch.group))
+
     @cached_property
     def components(self) -> list[tuple[int, Node]]:
         """Each one's block, and its node."""
-        blocks = self.model.parameters.layout.blocks_of(int(self.batch.group))
-        return [(block, node) for block in blocks for node in nodes_of(self.parameters[block])]
+        return [(block, node) for block in self.classes for node in nodes_of(self.parameters[block])]
 
     @property
     def blocks(self) -> list[Any]:
@@ -97,6 +101,17 @@ class Scored:
             pairs = [(each.mean, each.cov) for each in self.found.posteriors]
         means = np.array([mean[:factors] for mean, _ in pairs])
         return means, np.broadcast_to([np.einsum("kkn->kn", cov)[:factors] for _, cov in pairs], means.shape)
+
+    def class_estimates(self, method: str) -> tuple[Array, Array]:
+        """The same within each class, whatever the style."""
+        means, variances = self.estimates(method)
+        if len(means) == len(self.classes):
+            return means, variances
+        shape = len(self.classes), -1, *means.shape[1:]
+        shares = (self.shares + 1e-300).reshape(len(self.classes), -1, 1, self.batch.count)
+        shares, means = shares / shares.sum(1, keepdims=True), means.reshape(shape)
+        mean = (shares * means).sum(1)
+        return mean, (shares * (variances.reshape(shape) + (means - mean[:, None]) ** 2)).sum(1)
 
     def _maximum(self, block: int, own: Parameters) -> tuple[Array, Array]:
         factors, variances = len(self.model.factors), np.diag(self.model.marginal.disturbance[block])
@@ -211,15 +226,13 @@ def theta_arrays(model: ScoringModel, responses: Responses, method: str, covaria
         return Scores(theta, se, np.where(scores.column < 0, -1, 0 if group is None else group))
     style = np.full((2, count), np.nan) if model.parameters.layout.styled else None
     for scored in scored_batches(model, responses, covariates=covariates):
-        means, variances = scored.estimates(method)
-        mean, variance, likeliest = means[0], variances[0], scored.blocks[0]
+        means, variances = scored.class_estimates(method)
+        mean, variance, likeliest = means[0], variances[0], scored.classes[0]
         if len(means) > 1:
-            likeliest, shares = likeliest + scored.class_shares.argmax(0), scored.shares
-            if not model.one_scale:
-                shares = shares * np.equal.outer(scored.blocks, likeliest)
-                shares = shares / shares.sum(0)
-            mean = (shares[:, None] * means).sum(0)
-            variance = (shares[:, None] * (variances + (means - mean) ** 2)).sum(0)
+            likeliest = likeliest + (number := scored.class_shares.argmax(0))
+            shares = (scored.class_shares if model.one_scale else np.eye(len(means))[:, number])[:, None]
+            mean = (shares * means).sum(0)
+            variance = (shares * (variances + (means - mean) ** 2)).sum(0)
         theta[:, scored.persons], se[:, scored.persons], block[scored.persons] = mean, np.sqrt(variance), likeliest
         if style is not None:
             style[:, scored.persons] = scored.style()

@@ -21,6 +21,7 @@ from contirt.workflows.common import fit_labels, printed, solution_of
 from contirt.workflows.comparable import response_difference, step_difference
 
 _FEWEST_TO_SPARE = 25  # responses to an item in a group, below which none is held out
+_FEWEST_ON_A_BOUND = 8
 _TOLERANCE = 1e-7  # per person
 
 
@@ -111,7 +112,7 @@ def cross_validate(
     }
     notes = []
     if kept := np.count_nonzero(first.persons.counted & (fold == 0)):
-        notes.append(f"{kept:,} rows were never held out, because their items have under {_FEWEST_TO_SPARE} responses.")
+        notes.append(f"{kept:,} rows were never held out, because an item, or an inflated bound, has too few others.")
     if failures := sum(not converged for _, converged in found):
         notes.append(f"{failures} of the {len(found)} refits did not converge, and count as they ended.")
     return CrossValidation(
@@ -151,6 +152,12 @@ def _folds(samples: list[Responses], unit: Array, count: int, rng: np.random.Gen
         for grid, members, counts in zip(responses.group_grids, responses.members, responses.item_counts, strict=True):
             is_rare = (counts < _FEWEST_TO_SPARE) & (responses.item_counts.sum(0) < _FEWEST_TO_SPARE * 2)
             is_needed[members] |= grid.by_person(~np.isnan(grid.values) & grid.per_item(is_rare)) > 0
+        for coding, grid, members, counts in zip(
+            responses.codings, responses.group_grids, responses.members, responses.bound_counts, strict=True
+        ):
+            # An inflated bound that no one in the refit reached would be all but impossible.
+            for side, is_rare in zip(coding.sides(grid), coding.heaped & (counts < _FEWEST_ON_A_BOUND), strict=True):
+                is_needed[members] |= grid.by_person(side & grid.per_item(is_rare)) > 0
         if responses.persons.group is not None:
             kind[unit] = responses.persons.group // responses.persons.roles.occasions
     counted = samples[0].persons.counted
