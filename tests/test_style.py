@@ -43,8 +43,7 @@ def test_derivatives_are_those_of_the_likelihood(data, options):
     assert_allclose(gradient / sizes, differences(lambda at: objective.evaluate(at).llf, x, 1e-6) / sizes, atol=1e-4)
     bends = differences(lambda at: objective.evaluate(at).gradient, x, 1e-6)
     assert_allclose((information + bends) / np.outer(sizes, sizes), 0, atol=1e-3)
-    if "moderators" not in options:  # there the scores are weighted by leverage
-        assert_allclose(total / sizes, gradient / sizes, atol=1e-3)
+    assert_allclose(total / sizes, gradient / sizes, atol=1e-3)
 
 
 @pytest.mark.parametrize("tau", [0.3, 0.9])

@@ -298,6 +298,7 @@ class Calibration:
         Responses are rounded to their step if the model has `rounding`.
         Persons fall in groups or classes by their proportions, unless `block` names one; groups get their column.
         `theta` gives the persons' θ in place of drawing it. Any moderators are at their origin: see `at`.
+        Over time or with two levels, each row is a person or cluster of its own.
         """
         require_count("n", n)
         model, rng = self.model, seeded(random_state)
@@ -332,6 +333,8 @@ class Calibration:
             table[name] = labels
         for name, column in model.roles.moderators.table(np.zeros((len(model.roles.moderators.terms), n))).items():
             table[name] = column
+        for name in model.roles.unit:
+            table[name] = np.arange(n)
         return table
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -193,10 +193,8 @@ def test_published_parameters_score_and_simulate_on_their_grid(tmp_path):
     assert calibration.steps.to_dict() == dict.fromkeys(ITEMS.index, 20)
     expected = integrated(log_joint(COARSE, ITEMS, 20, mean=0.3, var=1.4))[1]
     assert_allclose(calibration.theta(COARSE)[["theta", "theta_se"]], expected, atol=1e-6)
-    drawn, truth = (
-        calibration.simulate(20_000, random_state=0),
-        in_steps(responses(ITEMS, 20_000, 1, 0.3, 1.4**0.5), 20),
-    )
+    drawn = calibration.simulate(20_000, random_state=0)
+    truth = in_steps(responses(ITEMS, 20_000, 1, 0.3, 1.4**0.5), 20)
     assert np.unique(drawn).tolist() == [0, 20, 40, 60, 80, 100]
     assert_allclose(*(each.apply(pd.Series.value_counts, normalize=True) for each in (drawn, truth)), atol=0.02)
 
@@ -235,8 +233,8 @@ def test_steps_by_group_do_not_compare_with_one_step():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"rounding": "yes"}, "rounding='yes' is not known. Use True, False or 'auto'"),
-        ({"rounding": 1}, "rounding=1 is not known"),
+        ({"rounding": "yes"}, "rounding='yes' is not known. Use True, False, 'auto' or a list"),
+        ({"rounding": 1}, "rounding= has 1, which is no multiple"),
         ({"rounding": None}, "rounding=None is not known"),
         ({"rounding": True, "boundary": "half_step"}, "Leave one of them out"),
         ({"rounding": True, "step": {"q2": 1e-4}}, "step of 'q2' is under 1/100,000"),

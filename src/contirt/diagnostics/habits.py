@@ -25,7 +25,8 @@ _FEWEST_STEPS = 20  # of a scale on which a heap stands out from the distributio
 def has_marked_style(solution: Solution) -> bool:
     """Whether persons differ in how large and how extreme their residuals are, beyond responses drawn from the fit."""
     responses, table = solution.responses, solution.table
-    if responses.moments or table.layout.styled or table.has_units or table.reduced or not table.factors:
+    is_open = table.factors and responses.coding.bounded.sum() > 2 and not (table.has_units or table.reduced)
+    if responses.moments or table.layout.styled or not is_open:
         return False
     rng, rows = private_stream("style"), np.flatnonzero(responses.persons.counted)
     sample = responses.take(np.sort(rng.permutation(rows)[: max(int(_JUDGED / responses.grid.width), 100)]))

@@ -39,7 +39,7 @@ def unit_scores(objective: Objective, batches: Batches, x: Array, starts: Starts
 def score_products(problem: Problem, x: Array, starts: Starts | None = None) -> Array:
     """The sum of the outer products of the persons' weighted scores."""
     parts: dict[bytes, tuple[Array, Array]] = {}
-    for _, positions, scores in problem.scores(x, starts):
+    for _, positions, scores in problem.scores(x, starts, for_sandwich=True):
         if positions.tobytes() not in parts:
             parts[positions.tobytes()] = positions, np.zeros((len(positions),) * 2)
         add_gram(parts[positions.tobytes()][1], scores)

@@ -71,9 +71,12 @@ class Problem:
         """The posteriors at `x` of every person in the likelihood, batch by batch."""
         return self.objective.passes(x, self.batches.of_persons(), starts)
 
-    def scores(self, x: Array, starts: Starts | None = None) -> Iterator[tuple[Array, Array, Matrix]]:
+    def scores(
+        self, x: Array, starts: Starts | None = None, *, for_sandwich: bool = False
+    ) -> Iterator[tuple[Array, Array, Matrix]]:
         """What `Objective.person_scores` gives, weighted."""
-        weights = self.batches.responses.persons.score_weights()
+        persons = self.batches.responses.persons
+        weights = persons.score_weights() if for_sandwich else persons.weights
         for rows, positions, scores in self.objective.person_scores(x, self.batches.of_persons(), starts):
             yield rows, positions, scores if weights is None else scale_persons(scores, weights[rows])
 

@@ -32,7 +32,7 @@ class SemRows:
         self.cells, self.defined = (self.blocks, [row.cell for row in self.rows]), list(table.formulas.definitions)
         self.trends, self.style = listed_trends(table), np.nonzero(table.free.style[:: table.layout.classes] >= 0)
         groups = solution.responses.persons.roles.groups
-        self.defined += [NAMES[kind] + label_of(groups[group:][:1]) for group, kind in zip(*self.style, strict=True)]
+        self.defined += [NAMES[kind] + label_of([*groups[group:][:1]]) for group, kind in zip(*self.style, strict=True)]
 
     def names(self) -> dict[str, list[object]]:
         """The columns that say what each row is."""

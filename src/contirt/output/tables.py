@@ -61,6 +61,7 @@ class LabelledParameters:
             or table.class_covariates
             or table.layout.moderators
             or table.has_units
+            or table.layout.styled
         )
         rows = SemRows(solution) if has_more else None
         named = rows.named() if rows else {}

@@ -73,7 +73,7 @@ class Curvature:
         if scope.persons is None:
             return cls(wanted, information, None, footing)
         products, (block_of, cell_of) = np.zeros(information.shape), np.nonzero(wanted.cells)
-        for _, positions, scores in replace(wider, batches=scope.persons).scores(x, solution.sites):
+        for _, positions, scores in replace(wider, batches=scope.persons).scores(x, solution.sites, for_sandwich=True):
             among = place[cell_of[positions]]
             products[block_of[positions[0]]][np.ix_(among, among)] += gram(scores)
         return cls(wanted, information, products, footing)
