@@ -211,7 +211,8 @@ JOBS = [
         (lavaan("lavaan_levels", model=TWO_LEVELS),), speedup=100),
     Job("two-levels-missing", 21_570, partial(sim.diary, missing=0.1), two_levels(boundary="half_step"),
         (lavaan("lavaan_levels", model=TWO_LEVELS, missing="ml", slow=True),), speedup=400),
-    Job("two-levels-censored", 21_570, sim.diary, two_levels(), seconds=10),
+    Job("two-levels-censored", 21_570, sim.diary, two_levels(rounding=False), seconds=10),
+    Job("two-levels-rounded", 21_570, sim.diary, two_levels(rounding=True)),
     Job("ladder-over-time", 125, sim.occasions, fitting(longitudinal, lambda fit: ct.invariance(fit).table),
         (lavaan("lavaan_time_ladder"),), speedup=10),
 

@@ -173,13 +173,15 @@ def newton(
         if abs(ascent) < tolerance:
             return Optimum(np.maximum(x + step, floor), llf + ascent / 2, True, information, here.sites)
         if stalled > _STALLED_STEPS:  # on a ridge, or on the way to infinity
-            return Optimum(x, llf, abs(ascent) < 1e-6, information, here.sites)
+            return Optimum(x, llf, abs(ascent) < 1e-6 + objective.graininess, information, here.sites)
         for length in 0.4 ** np.arange(16):
             moved = np.maximum(x + length * step, floor)
             moved[moved < floor * (1 + 1e-9)] = floor[moved < floor * (1 + 1e-9)]
             there = objective.evaluate(moved, starts=here.sites)
             if _is_better(here, there, moved - x):
                 break
+            if abs(ascent) < objective.graininess:
+                return Optimum(x, llf, True, information, here.sites)
         else:
             return Optimum(x, llf, abs(ascent) < 1e-6, information, here.sites)
         stalled += bool(there.llf - llf < 1e-5)

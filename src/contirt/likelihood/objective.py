@@ -69,6 +69,11 @@ class Objective:
         return self.cells.layout.factors + len(self.cells.layout.correlated)
 
     @property
+    def graininess(self) -> float:
+        """Twice the gain that may be out of reach, because the rule for style changes its spacing on the way."""
+        return 5e-3 if self.cells.layout.styled else 0.0
+
+    @property
     def has_terms(self) -> bool:
         """Whether some response is not a normal logit."""
         return any(batch.terms for batch in self.batches)

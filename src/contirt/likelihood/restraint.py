@@ -67,6 +67,11 @@ class Restrained:
     springs: Springs | None = None
 
     @property
+    def graininess(self) -> float:
+        """That of `plain`."""
+        return self.plain.graininess
+
+    @property
     def total_weight(self) -> Array:
         """The number of persons."""
         return self.plain.total_weight
