@@ -223,3 +223,8 @@ def test_the_style_can_be_tested_and_bootstrapped():
     assert fit.t_test("tau = 0").sd.item() == pytest.approx(fit.style_params().loc["tau", "se"])
     assert ct.bootstrap(fit, replicates=20, random_state=0).draws["kappa"].std() > 0
     assert "stretch[south]" in fit_of("style").params
+
+
+def test_a_lavaan_text_takes_coarser_steps():
+    fit = ct.sem(with_habits(responses(4, 200), middle=0), "f =~ q1 + q2 + q3 + q4", bounds=BOUNDS, rounding=[5, 10])
+    assert fit.converged and fit.sem_params(standardized=True).query("op == '=~'")["std_all"].between(0.4, 1).all()

@@ -213,6 +213,7 @@ class Parameters:
         """(factors,): the factors' intercepts, which are their means once `marginal`."""
         return self.paths[..., self.layout.factors]
 
+    @np.errstate(invalid="ignore")  # standardised parameters have NaN for them
     def reported_extras(self) -> Array:
         """(extras, items), as tables give them; NaN where an item has none."""
         shares, reach = np.reshape([(each.on_intercept, each.reach) for each in self.layout.extras], (-1, 2)).T[
