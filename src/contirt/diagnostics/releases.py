@@ -19,8 +19,9 @@ from contirt.likelihood.batches import Batches
 from contirt.likelihood.integration import Integration
 from contirt.likelihood.objective import Objective
 from contirt.likelihood.reduced import objective_of
+from contirt.model.building import build_table
 from contirt.model.rows import FIXED, Rows
-from contirt.model.table import MOST_CORRELATED, ParameterTable, build_table
+from contirt.model.table import MOST_CORRELATED, ParameterTable
 from contirt.model.widened import Widened
 
 MOST_PARAMETERS = 4000  # of the wider model

@@ -28,11 +28,12 @@ from contirt.estimation.verdict import (
 from contirt.inference.solution import Solution
 from contirt.likelihood.integration import Integration
 from contirt.likelihood.problem import Problem
+from contirt.model.building import build_table
 from contirt.model.moderation import nesting_trends
 from contirt.model.parameters import Parameters
 from contirt.model.scale import project
 from contirt.model.spec import TOLERANCE, Spec
-from contirt.model.table import ParameterTable, build_table
+from contirt.model.table import ParameterTable
 
 _STEEP = 3.0  # logits per standard deviation of θ
 

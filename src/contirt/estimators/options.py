@@ -18,9 +18,9 @@ from contirt.data.treatment import rounding_under_style, treated
 from contirt.errors import DataError, ModelError, listed, require_choice, require_count, require_flag, shown, warn
 from contirt.estimation.estimate import estimate
 from contirt.model.banks import pooled_sets, wants_pooling
+from contirt.model.building import build_table
 from contirt.model.spec import LONGITUDINAL, MULTILEVEL, RASCH, Preset, Spec, read_equal, read_per_item
 from contirt.model.syntax import Syntax, parse_model, refuse_variables_as_labels
-from contirt.model.table import build_table
 from contirt.results import Fit, announced
 from contirt.scoring.anchors import read_fixed, treated_as_anchors
 from contirt.scoring.keying import rasch_cautions, require_keyed

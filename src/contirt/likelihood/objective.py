@@ -143,7 +143,8 @@ class Objective:
         if not self.cells.layout.styled:
             return self.passes(x, batches, starts)
         pieces = (piece for batch in batches for piece in self.integration.pieces(batch, self.factors))
-        return (Pass.of(self.cells.expand(x), piece, self.integration, None, starts) for piece in pieces)
+        parameters = self.cells.expand(x)
+        return (Pass.of(parameters, piece, self.integration, None, starts) for piece in pieces)
 
     def information(self, x: Array, starts: Starts | None = None) -> Array:
         """Minus the Hessian at `x`."""

@@ -8,10 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from contirt.arrays import Array, Matrix
+from contirt.model.building import layout_of
 from contirt.model.cells import CellMap, cells_of
 from contirt.model.reduced import Reduced, needs_reduction
 from contirt.model.rows import FIXED, Rows
-from contirt.model.table import ParameterTable, layout_of
+from contirt.model.table import ParameterTable
 
 _UNLISTED = "lags", "repeats", "style"
 

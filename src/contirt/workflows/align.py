@@ -14,9 +14,9 @@ from contirt.errors import ModelError, listed, require_level
 from contirt.inference.few_clusters import Reference
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
+from contirt.model.building import build_table
 from contirt.model.parameters import Parameters
 from contirt.model.sharing import ANCHORED
-from contirt.model.table import build_table
 from contirt.results import Fit, announced
 from contirt.scoring.model import ScoringModel
 from contirt.workflows.align_loss import AlignmentLoss

@@ -14,9 +14,10 @@ from contirt.data.items import FEWEST_RESPONSES
 from contirt.errors import DataError, ModelError, shown
 from contirt.inference.likelihood_ratio import RatioTest
 from contirt.inference.solution import Solution
+from contirt.model.building import build_table
 from contirt.model.parameters import Parameters
 from contirt.model.rows import FIXED
-from contirt.model.table import ParameterTable, build_table
+from contirt.model.table import ParameterTable
 from contirt.parallel import ONE_BLAS_THREAD, run_tasks
 from contirt.workflows.common import refit
 from contirt.workflows.curvature import Scope, each_free

@@ -22,10 +22,10 @@ from contirt.inference.few_clusters import Reference
 from contirt.inference.likelihood_ratio import RatioTest, bartlett_factor, comparable_llfs, likelihood_ratio
 from contirt.inference.solution import Solution
 from contirt.likelihood.problem import Problem
+from contirt.model.building import build_table
 from contirt.model.parameters import Parameters
 from contirt.model.scale import project
 from contirt.model.spec import Spec
-from contirt.model.table import build_table
 from contirt.workflows.common import refit
 from contirt.workflows.curvature import Curvature, Inverse, Scope
 

@@ -19,10 +19,11 @@ from contirt.estimation.optimiser import Climb, climb
 from contirt.inference.solution import Solution
 from contirt.likelihood.batch import batch_from_products, design_of
 from contirt.likelihood.reduced import objective_of
+from contirt.model.building import build_table
 from contirt.model.parameters import Parameters
 from contirt.model.scale import project
 from contirt.model.spec import Spec
-from contirt.model.table import ParameterTable, build_table
+from contirt.model.table import ParameterTable
 from contirt.workflows.common import reason_for
 from contirt.workflows.curvature import Curvature, Inverse, wanted_by
 from contirt.workflows.linear_curvature import LinearCurvature
