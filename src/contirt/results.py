@@ -482,16 +482,25 @@ class Fit:
 
         return FitPlots(self.solution)
 
-    def report(self, path: str | os.PathLike[str], *, persons: bool = False) -> None:
-        """Write one self-contained HTML page: findings, tables, plots and methods.
+    def report(
+        self, path: str | os.PathLike[str], *, title: str | None = None, include: Any = (), persons: bool = False
+    ) -> None:
+        """Write one self-contained HTML page for a reader who knows no Python: findings, tables, figures and methods.
 
-        It identifies no person, unless `persons=True` adds the index labels of those who fit worst.
+        Parameters
+        ----------
+        title
+            The page's heading; by default the kind of model.
+        include
+            Results on this fit's data, each of which gets a finding and a section: those of `ct.invariance`, `ct.dif`,
+            `ct.select_classes`, `ct.cross_validate` and this fit's `change()`.
+        persons
+            Whether to list, by their labels, the persons who fit worst and those who changed most. Otherwise the page
+            identifies no person.
         """
         from contirt.output.report import write_report
 
-        require_flag("persons", persons)
-        measures = self._measures  # first, so that the summary has them however long they take
-        write_report(self.solution, self.summary(), measures, path, persons=persons)
+        write_report(self._quantities, lambda: self._measures, path, title=title, include=include, persons=persons)
 
     def to_semopy(self, block: Hashable | None = None) -> Any:
         """A fitted `semopy.Model` of the logits, for one group or class if there are several."""

@@ -20,9 +20,10 @@ from matplotlib.figure import Figure
 
 from contirt.diagnostics import dependence, item_fit, person_fit, reliability
 from contirt.diagnostics.fit_measures import FitMeasures
-from contirt.errors import ModelError
+from contirt.errors import ModelError, require_flag
 from contirt.estimation.verdict import cautions
 from contirt.files import writable_target, write_atomically
+from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
 from contirt.output import findings
 from contirt.output.findings import Checks
@@ -30,7 +31,7 @@ from contirt.output.plots import FitPlots, misfit
 from contirt.output.plots.canvas import MOST_NAMES, SIZE, size_for_rows
 from contirt.output.plots.path import diagram_size
 from contirt.output.plots.structure import Structure
-from contirt.output.summary import Summary, cells_of
+from contirt.output.summary import Summary, cells_of, summarise
 from contirt.parallel import SETTINGS_LOCK
 from contirt.scoring.model import ScoringModel, require_factors
 
@@ -47,10 +48,21 @@ class _Picture:
 
 
 def write_report(
-    solution: Solution, summary: Summary, measures: FitMeasures, path: str | os.PathLike[str], *, persons: bool = False
+    quantities: Quantities,
+    measured: Callable[[], FitMeasures],
+    path: str | os.PathLike[str],
+    *,
+    title: str | None,
+    include: Any,
+    persons: bool,
 ) -> None:
     """Write findings, tables, plots and methods. Persons are named only if `persons` is true."""
-    target = writable_target(path)
+    require_flag("persons", persons)
+    if include:
+        raise ModelError("include= has no sections yet. Leave it out.")
+    target, solution, measures = writable_target(path), quantities.solution, measured()
+    summary = summarise(quantities, measured, True)
+    summary = replace(summary, title=title or summary.title)
     with SETTINGS_LOCK:  # for the tables too, since pandas and SciPy also save and restore the warning filters
         page = _page(solution, summary, measures, persons)
     write_atomically(target, page)
