@@ -11,6 +11,7 @@ import pandas as pd
 
 from contirt.arrays import Array, Seed
 from contirt.data.columns import as_numbers, locate
+from contirt.data.frames import as_pandas
 from contirt.data.grid import DenseGrid
 from contirt.errors import DataError, listed, require_count, require_level, seeded
 from contirt.model.blocks import block_index
@@ -50,7 +51,7 @@ class Calibration:
 
     def __init__(
         self,
-        table: pd.DataFrame | ScoringModel,
+        table: Any,
         *,
         bounds: Any = None,
         reverse: Any = None,
@@ -64,7 +65,7 @@ class Calibration:
     ) -> None:
         options = {"bounds": bounds, "reverse": reverse, "binary": binary, "missing_codes": missing_codes, "step": step}
         is_model = isinstance(table, ScoringModel)
-        self.model = table if is_model else published_model(table, boundary, rounding, mean, var, **options)
+        self.model = table if is_model else published_model(as_pandas(table), boundary, rounding, mean, var, **options)
 
     def __repr__(self) -> str:
         model = self.model
@@ -252,7 +253,7 @@ class Calibration:
 
     def _points(self, theta: Any) -> tuple[Array, pd.Index | None]:
         """`theta` as (points, factors), and the index of the points, or None for a single one."""
-        factors = self.model.factors
+        factors, theta = self.model.factors, as_pandas(theta)
         if isinstance(theta, pd.Series) and set(factors) <= set(theta.index):  # one person's row of scores
             theta = theta.to_dict()
         if isinstance(theta, Mapping | pd.DataFrame):

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array
+from contirt.data.frames import as_pandas
 from contirt.errors import DataError, listed, shown
 
 NOT_A_RESPONSE = (
@@ -24,7 +25,7 @@ NOT_A_RESPONSE = (
 
 def as_frame(data: Any) -> pd.DataFrame:
     """`data` as a table with a row per person."""
-    if isinstance(data, pd.DataFrame):
+    if isinstance(data := as_pandas(data), pd.DataFrame):
         return data
     if isinstance(data, list | tuple | Mapping) and any(
         isinstance(part, pd.DataFrame) for part in islice(data.values() if isinstance(data, Mapping) else data, 2)
@@ -37,7 +38,7 @@ def as_frame(data: Any) -> pd.DataFrame:
         except (TypeError, ValueError) as error:
             raise DataError(f"The data is not a table ({error}). Give every row the same length.") from None
     raise DataError(
-        f"The data must be a pandas DataFrame or a 2-D array, not this {type(data).__name__}. "
+        f"The data must be a table of pandas, Polars, Arrow or Dask, or a 2-D array, not this {type(data).__name__}. "
         "Give a row per person and a column per item; read files with pandas first."
     )
 

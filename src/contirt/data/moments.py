@@ -12,6 +12,7 @@ import pandas as pd
 from contirt.arrays import Array, outer
 from contirt.data.coding import is_number, require_few_items
 from contirt.data.columns import locate
+from contirt.data.frames import as_pandas
 from contirt.errors import DataError, shown
 
 _LARGEST_LOGIT = 20  # a response there is within 2e-9 of the range from its bound
@@ -28,6 +29,7 @@ class Moments:
 
 def read_moments(mean: Any, cov: Any, n: Any, *, of_logits: bool) -> tuple[list[Hashable], Moments]:
     """Checked moments and their items' names. Labelled inputs are matched by label."""
+    mean, cov = as_pandas(mean), as_pandas(cov)
     if isinstance(mean, dict):
         mean = pd.Series(mean)
     items = list(mean.index) if isinstance(mean, pd.Series) else None

@@ -12,6 +12,7 @@ import pandas as pd
 from contirt.arrays import Array
 from contirt.data.coding import Coding
 from contirt.data.columns import locate
+from contirt.data.frames import as_pandas
 from contirt.data.responses import Responses
 from contirt.data.steps import with_steps_of
 from contirt.data.treatment import treated
@@ -27,7 +28,7 @@ def read_fixed(fixed: Any, coding: Coding, syntax: Syntax | None) -> dict[Hashab
     """The `fixed=` option as the values of each item."""
     if fixed is None or (isinstance(fixed, Mapping) and not fixed):
         return {}
-    if isinstance(fixed, ScoringModel):
+    if isinstance(fixed := as_pandas(fixed), ScoringModel):
         fixed = _anchors_of(fixed, coding)
     elif isinstance(fixed, Mapping):
         for name, value in fixed.items():

@@ -12,6 +12,7 @@ import pandas as pd
 
 from contirt.arrays import Array
 from contirt.data.columns import as_frame, locate, lookalike, misreading, plain, with_products
+from contirt.data.frames import as_pandas
 from contirt.data.grid import Grid, SparseGrid
 from contirt.data.persons import Persons
 from contirt.data.predictors import Covariates
@@ -52,7 +53,7 @@ def read_new(model: ScoringModel, data: Any, *, covariates: bool = False, block:
         data.require_persons("Scoring")
         grid, frame = _recoded(model, data := data.as_given), _person_table(data)
     else:
-        check_rows(frame := _as_table(model, data))
+        check_rows(frame := _as_table(model, as_pandas(data)))
         if products := _products([*model.coding.items, *roles.covariates.columns], frame):
             frame = with_products(frame, products, set().union(*model.coding.missing_codes))
         grid = read_wide(frame, model.coding, _present(model, frame))
