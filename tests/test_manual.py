@@ -1,11 +1,14 @@
-"""The manual's code runs. With WRITE_IMAGES=1, a block that a picture follows also redraws that picture."""
+"""The manual is whole and its code runs. With WRITE_IMAGES=1, a block that a picture follows also redraws it."""
 
 import os
 import re
+import tomllib
 from pathlib import Path
 
 import matplotlib
 import pytest
+
+import contirt as ct
 
 matplotlib.use("Agg")
 
@@ -33,3 +36,15 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
                 plt.savefig(page.parent / image, dpi=100, bbox_inches="tight")
             assert (page.parent / image).exists()
         plt.close("all")
+
+
+def test_every_page_is_in_the_navigation_and_the_readme():
+    pages = sorted(page.name for page in (ROOT / "docs").glob("*.md"))
+    sections = tomllib.loads((ROOT / "zensical.toml").read_text("utf-8"))["project"]["nav"]
+    assert sorted(page for section in sections for listed in section.values() for page in listed) == pages
+    assert sorted(set(re.findall(r"\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text("utf-8")))) == pages
+
+
+def test_the_api_page_has_every_public_name():
+    listed = re.findall(r"^::: contirt\.(\w+)$", (ROOT / "docs" / "api.md").read_text("utf-8"), re.MULTILINE)
+    assert sorted(listed) == sorted(ct.__all__)
