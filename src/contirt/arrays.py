@@ -84,6 +84,11 @@ def dense(matrix: Matrix) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
+def added(one: Any, other: Any) -> Any:
+    """The sum of two numbers or matrices, or of two tuples of them."""
+    return tuple(map(added, one, other)) if isinstance(one, tuple) else one + other
+
+
 def add_at(matrix: Array, positions: Array, part: Array) -> None:
     """Add `part` to these rows and columns of `matrix`. Repeated positions add up."""
     if len(positions) == len(matrix) and (positions == np.arange(len(matrix))).all():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from contirt.model.blocks import block_index
 from contirt.scoring import equating, scores, simulation, storage, unit_tables
 from contirt.scoring.curves import Curves
 from contirt.scoring.model import ScoringModel
-from contirt.scoring.new_data import read_moderators, read_new
+from contirt.scoring.new_data import by_person, read_moderators
 from contirt.scoring.published import published_model
 from contirt.scoring.scale_scores import scale_table
 
@@ -135,7 +136,7 @@ class Calibration:
         ----------
         data
             A DataFrame matched by column name, a Series or dict for one person, an array with every item in order,
-            or a `Responses`. An item without a column counts as not given.
+            or a `Responses`. An item without a column counts as not given. A Dask frame gives a lazy one.
         method
             `"eap"`, the posterior mean, or `"ml"`, which is NaN where it would be infinite.
         covariates
@@ -151,8 +152,8 @@ class Calibration:
             On the input's index: `theta`, `theta_se` and `n_items`, or a pair of columns for each named factor.
             Where blocks are not on one scale: `theta_within`, `theta_within_se` and `block`.
         """
-        responses = read_new(self.model, data, covariates=covariates, block=block)
-        return scores.theta_table(self.model, responses, method, covariates, level)
+        table = partial(scores.theta_table, self.model, method=method, covariates=covariates, level=level)
+        return by_person(table, self.model, data, covariates=covariates, block=block)
 
     def scale_scores(
         self,
@@ -175,9 +176,8 @@ class Calibration:
             That of the interval.
         """
         require_level(level)
-        return scale_table(
-            self.model, read_new(self.model, data, covariates=covariates, block=block), items, level, covariates
-        )
+        table = partial(scale_table, self.model, items=items, level=level, covariates=covariates)
+        return by_person(table, self.model, data, covariates=covariates, block=block)
 
     def change(
         self,
@@ -193,17 +193,20 @@ class Calibration:
         The p-value is twice the chance that the true change has the other sign. A person who lacks either occasion has
         NaN.
         """
-        return unit_tables.change_table(
-            self.model, read_new(self.model, data, covariates=covariates), source, target, factor, covariates
+        table = partial(
+            unit_tables.change_table, self.model, source=source, target=target, factor=factor, covariates=covariates
         )
+        return by_person(table, self.model, data, covariates=covariates)
 
     def trajectories(self, data: Any, *, covariates: bool = False) -> pd.DataFrame:
         """Each person's `level`, `slope` and any `curve` in a growth model, each with its `_se`."""
-        return unit_tables.trajectory_table(self.model, read_new(self.model, data, covariates=covariates), covariates)
+        table = partial(unit_tables.trajectory_table, self.model, covariates=covariates)
+        return by_person(table, self.model, data, covariates=covariates)
 
     def class_probabilities(self, data: Any, *, covariates: bool = True) -> pd.DataFrame:
         """The probability of each class for each row of `data`, given its responses and any covariates."""
-        return scores.class_table(self.model, read_new(self.model, data, covariates=covariates), covariates)
+        table = partial(scores.class_table, self.model, covariates=covariates)
+        return by_person(table, self.model, data, covariates=covariates)
 
     def prob_at_least(self, score: Any, theta: Any, *, block: Hashable | None = None) -> pd.Series | pd.DataFrame:
         """P(X ≥ score | θ) for each item: a Series for one θ and score, else a DataFrame with a row for each.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from numbers import Real
@@ -55,7 +55,7 @@ from contirt.output.tables import LabelledParameters, item_contributions
 from contirt.scoring import scores, unit_tables
 from contirt.scoring.equating import Conversion
 from contirt.scoring.model import ScoringModel, require_factors
-from contirt.scoring.new_data import chosen_responses
+from contirt.scoring.new_data import by_person, chosen_responses, require_fitted
 from contirt.scoring.scale_scores import scale_table
 from contirt.scoring.uncertainty import added_errors
 
@@ -67,18 +67,23 @@ if TYPE_CHECKING:
 class Fit:
     """A fitted model, from `ct.crm`, `ct.sem` or another estimator. It is immutable and can be pickled."""
 
-    solution: Solution  # what workflows build on; it is no part of the documented interface
+    _found: Solution  # whose persons may be in the partitions of a Dask frame
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"solution": self.solution}
+        return {"_found": self._found}
+
+    @cached_property
+    def solution(self) -> Solution:
+        """What diagnostics and workflows build on. It is no part of the documented interface."""
+        return self._found.in_memory
 
     def __repr__(self) -> str:
-        size = f"{self.solution.counted}, {len(self.solution.table.items):,} items"
-        return f"<{model_title(self.solution)}: {size}, log-likelihood {self.llf:.2f}>"
+        size = f"{self._found.counted}, {len(self._found.table.items):,} items"
+        return f"<{model_title(self._found)}: {size}, log-likelihood {self.llf:.2f}>"
 
     @cached_property
     def _quantities(self) -> Quantities:
-        return Quantities(self.solution)
+        return Quantities(self._found)
 
     @cached_property
     def _labelled(self) -> LabelledParameters:
@@ -86,11 +91,11 @@ class Fit:
 
     @cached_property
     def _measures(self) -> FitMeasures:
-        return fit_measures(self.solution)
+        return fit_measures(self.solution if self._found.responses.fits_in_memory else self._found)
 
     @cached_property
     def _model(self) -> ScoringModel:
-        return ScoringModel.of(self.solution)
+        return ScoringModel.of(self._found)
 
     @cached_property
     def _contributions(self) -> dict[str, Array]:
@@ -98,57 +103,68 @@ class Fit:
 
     def _responses(self, data: Any, what: str, covariates: bool, block: Hashable | None = None) -> Responses:
         self._require_factors(what)
-        return chosen_responses(self._model, self.solution.responses, data, what, covariates=covariates, block=block)
+        return chosen_responses(self._model, self._found.responses, data, what, covariates=covariates, block=block)
+
+    def _by_person(
+        self, table: Callable[..., pd.DataFrame], what: str, data: Any, covariates: bool, block: Hashable | None = None
+    ) -> Any:
+        """`table` of the model and of the fitted persons or new `data`. It is lazy if they are in partitions."""
+        self._require_factors(what)
+        table = partial(table, self._model)
+        if data is not None:
+            return by_person(table, self._model, data, covariates=covariates, block=block)
+        require_fitted(self._found.responses, what, block)
+        return self._found.responses.mapped(table)
 
     def _require_factors(self, what: str) -> None:
-        require_factors(self.solution.table.factors, what)
+        require_factors(self._found.table.factors, what)
 
     # How it was fitted
 
     @property
     def engine(self) -> str:
         """`"semopy"` or `"native"`: the engine that was used."""
-        return self.solution.engine
+        return self._found.engine
 
     @property
     def boundary(self) -> str:
         """The treatment of responses on a bound that was used."""
-        return self.solution.responses.coding.boundary
+        return self._found.responses.coding.boundary
 
     @property
     def rounding(self) -> bool:
         """Whether each response was taken as an interval of one step."""
-        return self.solution.responses.coding.rounding
+        return self._found.responses.coding.rounding
 
     @property
     def pool(self) -> bool:
         """Whether the items' parameters were drawn towards their bank's."""
-        return self.solution.spec.pool
+        return self._found.spec.pool
 
     @property
     def converged(self) -> bool:
         """Whether the estimates are at a maximum, as judged by the gradient and the information there."""
-        return self.solution.converged
+        return self._found.converged
 
     @property
     def nobs(self) -> int:
         """The number of persons in the likelihood."""
-        return self.solution.nobs
+        return self._found.nobs
 
     @property
     def llf(self) -> float:
         """The log-likelihood of the logits, without the Jacobian, as in lavaan; with `rounding`, a log-probability."""
-        return self.solution.llf
+        return self._found.llf
 
     @property
     def aic(self) -> float:
         """Akaike's information criterion."""
-        return information_criteria(self.solution)["aic"]
+        return information_criteria(self._found)["aic"]
 
     @property
     def bic(self) -> float:
         """The Bayesian information criterion."""
-        return information_criteria(self.solution)["bic"]
+        return information_criteria(self._found)["bic"]
 
     # Estimates
 
@@ -245,20 +261,20 @@ class Fit:
         """
         require_flag("standardized", standardized)
         require_level(level)
-        return sem_table.sem_table(self.solution, standardized, float(level))
+        return sem_table.sem_table(self._found, standardized, float(level))
 
     def loadings(self) -> pd.DataFrame:
         """The standardised loadings, as items × factors; by (block, item) with several blocks."""
         self._require_factors("loadings()")
-        return sem_table.loadings(self.solution)
+        return sem_table.loadings(self._found)
 
     def r2(self) -> pd.Series:
         """The share of variance that the model explains, for each item and factor that it predicts."""
-        return sem_table.r_squared(self.solution)
+        return sem_table.r_squared(self._found)
 
     def implied(self) -> pd.DataFrame:
         """The covariances that the model implies for the logits and other variables, and a last column `mean`."""
-        return sem_table.by_variable(self.solution.jointly, moments.implied_moments(self.solution.jointly))
+        return sem_table.by_variable(self._found.jointly, moments.implied_moments(self._found.jointly))
 
     def residual_correlations(self) -> pd.DataFrame:
         """The correlations of the (underlying) logits and other variables, less those that the model implies."""
@@ -290,9 +306,8 @@ class Fit:
         level: str | None = None,
     ) -> pd.DataFrame:
         """Score the fitted persons, or new `data`. The options and columns are those of `Calibration.theta`."""
-        return scores.theta_table(
-            self._model, self._responses(data, "theta()", covariates, block), method, covariates, level
-        )
+        table = partial(scores.theta_table, method=method, covariates=covariates, level=level)
+        return self._by_person(table, "theta()", data, covariates, block)
 
     def scale_scores(
         self,
@@ -305,9 +320,8 @@ class Fit:
     ) -> pd.DataFrame:
         """The expected raw scores of the fitted persons, or of new `data`, as in `Calibration.scale_scores`."""
         require_level(level)
-        return scale_table(
-            self._model, self._responses(data, "scale_scores()", covariates, block), items, level, covariates
-        )
+        table = partial(scale_table, items=items, level=level, covariates=covariates)
+        return self._by_person(table, "scale_scores()", data, covariates, block)
 
     def classify(
         self,
@@ -342,7 +356,7 @@ class Fit:
         self._require_factors("equate()")
         conversion = Conversion.of(self._model, source, target, block)
         table = conversion.table(None if scores is None else np.atleast_1d(as_numbers(scores, "scores")))
-        return table.to_frame("equated").assign(se=conversion.errors(self.solution, table.index.to_numpy()))
+        return table.to_frame("equated").assign(se=conversion.errors(self._found, table.index.to_numpy()))
 
     def plausible_values(
         self, data: Any = None, *, draws: int = 5, covariates: bool = False, random_state: Seed = None
@@ -384,9 +398,8 @@ class Fit:
 
     def trajectories(self, data: Any = None, *, covariates: bool = False) -> pd.DataFrame:
         """As `Calibration.trajectories`, for the fitted persons or new `data`."""
-        return unit_tables.trajectory_table(
-            self._model, self._responses(data, "trajectories()", covariates), covariates
-        )
+        table = partial(unit_tables.trajectory_table, covariates=covariates)
+        return self._by_person(table, "trajectories()", data, covariates)
 
     def icc(self, *, level: float | None = None) -> pd.Series | pd.DataFrame:
         """The share of variance that lies between clusters, for θ and for each item's logit.
@@ -401,25 +414,26 @@ class Fit:
 
     def class_probabilities(self, data: Any = None, *, covariates: bool = True) -> pd.DataFrame:
         """The probability of each class for the fitted persons, or new `data`, given responses and any covariates."""
-        require_mixture(self.solution, "class_probabilities()")
-        return scores.class_table(self._model, self._responses(data, "class_probabilities()", covariates), covariates)
+        require_mixture(self._found, "class_probabilities()")
+        table = partial(scores.class_table, covariates=covariates)
+        return self._by_person(table, "class_probabilities()", data, covariates)
 
     @property
     def starts(self) -> pd.DataFrame:
         """Every start of a mixture, best first: its `kind`, `llf`, `status` and `smallest_class`."""
-        require_mixture(self.solution, "starts")
-        table = pd.DataFrame(map(asdict, self.solution.starts), columns=["kind", "llf", "status", "smallest_class"])
+        require_mixture(self._found, "starts")
+        table = pd.DataFrame(map(asdict, self._found.starts), columns=["kind", "llf", "status", "smallest_class"])
         table = table.set_axis(pd.RangeIndex(1, len(table) + 1, name="start"))
         return table.iloc[np.lexsort((-table["llf"], table["status"] == "collapsed"))]
 
     @property
     def entropy(self) -> float:
         """How sharply a mixture separates its classes, from 0 to 1."""
-        return Classification.of(self.solution, "entropy").entropy
+        return Classification.of(self._found, "entropy").entropy
 
     def classification_table(self) -> pd.DataFrame:
         """For the persons assigned to each class, their mean probability of every class, and their number `n`."""
-        return Classification.of(self.solution, "classification_table()").table()
+        return Classification.of(self._found, "classification_table()").table()
 
     def distal(self, outcome: Any) -> distal.Distal:
         """The class means of an outside variable, corrected for misclassification (BCH), with a test of equality."""
@@ -429,7 +443,7 @@ class Fit:
 
     def predict(self, data: Any = None) -> pd.DataFrame:
         """The expected raw score on every item, answered or not, at each person's EAP θ."""
-        return residuals.predict(self._model, self._responses(data, "predict()", True))
+        return self._by_person(residuals.predict, "predict()", data, True)
 
     def residuals(self, kind: str = "standardized") -> pd.DataFrame:
         """A residual per response: `"standardized"` at the EAP θ, `"leave_one_out"` (standard normal), or `"raw"`."""
@@ -463,7 +477,7 @@ class Fit:
         It is by block and factor if there are several, and by level if there are two.
         """
         self._require_factors("reliability()")
-        return reliability.reliability(self.solution)
+        return reliability.reliability(self._found)
 
     def modindices(self) -> pd.DataFrame:
         """Of each parameter left out: the index `mi`, expected change `epc`, and a `pvalue` by the fit's errors."""
@@ -508,7 +522,7 @@ class Fit:
 
     def syntax(self, dialect: str | None = None) -> str:
         """The fitted model as text for a colleague: `"semopy"`, or `"lavaan"`, the default for a structural model."""
-        return export.syntax(self.solution, dialect)
+        return export.syntax(self._found, dialect)
 
 
 def announced(solution: Solution) -> Fit:

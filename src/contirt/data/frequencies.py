@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,8 @@ import pandas as pd
 from contirt.arrays import Array
 from contirt.data.columns import get_column, refuse_cell, to_numbers
 from contirt.data.grid import Grid
-from contirt.data.persons import Persons
+from contirt.data.persons import Persons, with_known_labels
+from contirt.data.roles import role_columns
 from contirt.errors import DataError, shown
 
 _MOST_PERSONS = 10**7
@@ -34,8 +36,6 @@ class Repeats:
         counts = np.where(np.isnan(counts) & (grid.person_counts == 0), 0, counts)
         remedy = "A frequency must be a whole number, zero or more: correct it, or give sampling weights in weights=."
         refuse_cell(column, ~(np.isfinite(counts) & (counts >= 0) & (counts == counts.round())), remedy)
-        if not counts.any():
-            raise DataError(f"Every frequency in column {shown(name)} is zero. Give each row's number of persons.")
         most = max(int(min(_MOST_PERSONS, _MOST_RESPONSES / grid.width)), len(counts))
         if counts.sum() > most:
             raise DataError(
@@ -46,13 +46,17 @@ class Repeats:
 
     def persons(self, repeated: Persons) -> Persons:
         """One for each row, coded as the `repeated` ones are. A label that only rows of count zero have is blank."""
-        roles, table = repeated.roles, self.table.copy()
-        labelled = list(roles.group_columns.items())
-        for each in (roles.covariates, roles.class_covariates, roles.moderators):
-            labelled += [(name, levels) for name, levels in zip(each.columns, each.levels, strict=True) if levels]
-        for name, labels in labelled:
-            table[name] = table[name].astype(object).where(table[name].isin(labels))
-        found = Persons.match(table, self.grid.person_counts > 0, roles)
+        found = Persons.match(
+            with_known_labels(self.table, repeated.roles), self.grid.person_counts > 0, repeated.roles
+        )
         used = found.used.copy()
         used[self.rows] = repeated.used
         return replace(found, used=used)
+
+
+def repeated(grid: Grid, frame: pd.DataFrame, names: Mapping[str, Any]) -> tuple[Grid, pd.DataFrame, Repeats | None]:
+    """The responses and the table with a row for each person, if the roles' `names` have frequencies."""
+    if "frequencies" not in names:
+        return grid, frame, None
+    repeats = Repeats.read(grid, frame.loc[:, frame.columns.isin(role_columns(names))], names["frequencies"])
+    return grid.take(repeats.rows), repeats.table.iloc[repeats.rows], repeats

@@ -14,9 +14,9 @@ FEWEST_RESPONSES = 5
 def check_items(responses: Responses, estimated: Array, own: Array) -> None:
     """Each `estimated` item must vary among enough persons, and so must (groups, items) with their `own` parameters."""
     coding, groups, counts = responses.coding, responses.persons.roles.groups, responses.item_counts
-    least, greatest = np.clip([grid.extremes for grid in responses.group_grids], -coding.limit, coding.limit).swapaxes(
-        0, 1
-    )
+    least, greatest = np.clip(
+        [grid.extremes for grid in responses.pilot.group_grids], -coding.limit, coding.limit
+    ).swapaxes(0, 1)
     inside = counts - responses.bound_counts.sum(1)
 
     cases = [("", estimated, counts.sum(0), inside.sum(0), np.fmin.reduce(least), np.fmax.reduce(greatest))]
@@ -65,7 +65,7 @@ def check_units(responses: Responses) -> None:
 
 def two_valued(responses: Responses) -> list[Hashable]:
     """The rounded items whose responses take only two values, and so show neither their unit nor their origin."""
-    grid, coding = responses.grid, responses.coding
+    grid, coding = responses.pilot.grid, responses.coding
     least, greatest = grid.extremes
     between = grid.by_item((grid.values > grid.per_item(least)) & (grid.values < grid.per_item(greatest)))
     return coding.index[(between == 0) & (least < greatest) & coding.bounded & coding.rounding].tolist()

@@ -15,7 +15,7 @@ from contirt.arrays import Array, Matrix, dot, gram
 from contirt.data.columns import as_names, get_column, holds_numbers, match_labels, refuse_cell, to_labels
 from contirt.data.design import nested, read_units, read_weights, shared_values, stratified_contrasts
 from contirt.data.predictors import Covariates, Moderators
-from contirt.data.roles import Roles
+from contirt.data.roles import PREDICTORS, Roles
 from contirt.data.units import Occasion, Timeline, Units, filled_by_person
 from contirt.errors import DataError, listed, shown
 
@@ -58,12 +58,10 @@ class Persons:
     ) -> Persons:
         """The persons of a table that a model is to be fitted to. Its rows already repeat by any `frequencies`."""
         predictors = as_names(covariates), as_names(class_covariates), as_names(moderators)
-        columns, used = list(dict.fromkeys(name for names in predictors for name in names)), answered.copy()
+        columns = list(dict.fromkeys(name for names in predictors for name in names))
         if time is not None:
             frame = filled_by_person(frame, as_names(person), [*columns, group, weights, cluster, strata])
-        for name in (*columns, *([] if group is None else [group])):
-            column = get_column(frame, name, "group=" if name is group else "covariates=")
-            used &= column.notna().to_numpy() if holds_numbers(column.dtype) else to_labels(column)[0] >= 0
+        used = rows_in_use(frame, answered, columns, group)
         if (group is not None or columns) and not used.any():
             raise DataError(
                 "No row has a response, a group, and every covariate and moderator. Check those columns for blanks."
@@ -81,24 +79,32 @@ class Persons:
             if each.columns:
                 design[:, used] = each.design(kept)
         positions, groups = (None, ()) if group is None else _groups(get_column(frame, group, "group="), used)
-        codes = None if cluster is None else read_units(get_column(frame, cluster, "cluster="), used, "cluster")[0]
-        stratum, labels = (
-            (None, ()) if strata is None else read_units(get_column(frame, strata, "strata="), used, "stratum")
-        )
+        roles = Roles(group, groups, weights, cluster, *declared, strata, (), frequencies)
+        # The index is copied so that renaming that of a result leaves the caller's table alone.
         found = cls(
-            frame.index.copy(),  # so that renaming the index of a result leaves the caller's table alone
-            Roles(group, groups, weights, cluster, *declared, strata, labels, frequencies),
-            used,
-            positions,
-            sizes,
-            codes if stratum is None else nested(codes, stratum),
-            designs[0],
-            designs[1],
-            designs[2],
-            stratum,
-            cluster_labels=None if cluster is None else _keys(frame, [strata, cluster][strata is None :]),
-        )
+            frame.index.copy(), roles, used, positions, sizes, None, designs[0], designs[1], designs[2]
+        )._in_design(frame)
         return (found if time is None else found._over_time(frame, as_names(person), time)).normalised()
+
+    @classmethod
+    def among(cls, frame: pd.DataFrame, answered: Array, roles: Roles) -> Persons:
+        """Some rows of the table that `roles` were read from. Their weights are as they were given."""
+        found = cls.match(with_known_labels(frame, roles), answered, roles)
+        if roles.weights is not None:
+            found = replace(found, weights=read_weights(get_column(frame, roles.weights, "weights="), found.used))
+        return found._in_design(frame)
+
+    def _in_design(self, frame: pd.DataFrame) -> Persons:
+        """With the clusters and strata that the roles name."""
+        found, cluster, strata = self, self.roles.cluster, self.roles.strata
+        if cluster is not None:
+            codes = read_units(get_column(frame, cluster, "cluster="), self.used, "cluster")[0]
+            found = replace(found, cluster=codes, cluster_labels=_keys(frame, [strata, cluster][strata is None :]))
+        if strata is not None:
+            stratum, labels = read_units(get_column(frame, strata, "strata="), self.used, "stratum")
+            roles = replace(self.roles, stratum_labels=labels)
+            found = replace(found, roles=roles, cluster=nested(found.cluster, stratum), stratum=stratum)
+        return found
 
     def _over_time(self, frame: pd.DataFrame, person: list[Hashable], time: Hashable) -> Persons:
         """With each occasion of each group as a group."""
@@ -189,9 +195,21 @@ class Persons:
         """For the sandwich. A fit bends towards a person whose moderators are extreme, and so hides their score."""
         if not len(self.moderators):
             return self.weights
-        design = np.nan_to_num(np.vstack([self.counted, self.moderators])) * np.sqrt(weights := self.row_weights())
-        leverage = dot(design, np.linalg.pinv(gram(design)) @ design)
-        return weights / (1 - np.clip(leverage - _USUAL_LEVERAGE * len(design) / self.counted.sum(), 0, 0.7))
+        design, products = self._moderator_design(), self.moderator_products()
+        leverage = dot(design, np.linalg.pinv(products) @ design)
+        return self.row_weights() / (1 - np.clip(leverage - _USUAL_LEVERAGE * len(design) / products[0, 0], 0, 0.7))
+
+    def _moderator_design(self) -> Array:
+        return np.nan_to_num(np.vstack([self.counted, self.moderators])) * np.sqrt(self.row_weights())
+
+    def moderator_products(self) -> Array:
+        """The weighted sums of products of 1 and the moderators' terms."""
+        return gram(self._moderator_design())
+
+    @property
+    def group_numbers(self) -> Array:
+        """`group`, or zeros if there are no groups."""
+        return np.zeros(len(self.used), dtype=int) if self.group is None else self.group
 
     def members(self, chosen: Array | None = None) -> list[Array | slice]:
         """The positions of the persons in each group, among those counted or those `chosen`."""
@@ -279,8 +297,7 @@ class Persons:
 
     def predictor_table(self) -> dict[Hashable, Array]:
         """The columns of the covariates and moderators, as they were given."""
-        names = ("covariates", "class_covariates", "moderators")
-        return {k: v for name in names for k, v in getattr(self.roles, name).table(getattr(self, name)).items()}
+        return {k: v for name in PREDICTORS for k, v in getattr(self.roles, name).table(getattr(self, name)).items()}
 
     def refuse_missing_codes(self, codes: Iterable[Any]) -> None:
         """Refuse a numeric predictor that holds one of the items' missing codes, far from all its other values."""
@@ -301,20 +318,44 @@ class Persons:
         taken |= {"units": self.units.take(positions, positions)} if self.units else {}
         return replace(self, index=self.index[positions], **taken).normalised()
 
-    def with_reference(self, position: int) -> Persons:
-        """With this one of the `arms` moved to the front."""
-        blocks = np.arange(len(self.roles.groups))
-        return self._with_order(np.argsort(blocks // self.roles.occasions != position, kind="stable").tolist())
-
-    def in_order_of_appearance(self) -> Persons:
-        """With the groups in that order, which is lavaan's."""
-        assert self.group is not None
-        return self._with_order(pd.unique(self.group[self.group >= 0]).tolist())
-
-    def _with_order(self, order: list[int]) -> Persons:
+    def with_order(self, order: Sequence[int]) -> Persons:
+        """With the groups at these positions, in this order."""
         assert self.group is not None
         roles = replace(self.roles, groups=tuple(self.roles.groups[k] for k in order))
         return replace(self, roles=roles, group=np.append(np.argsort(order), -1)[self.group])
+
+    def without_class_covariates(self) -> Persons:
+        """The same persons, for a model without classes."""
+        roles = replace(self.roles, class_covariates=Covariates())
+        return replace(self, roles=roles, class_covariates=self.class_covariates[:0])
+
+    def shifted(self, covariates: Array, class_covariates: Array) -> Persons:
+        """With these values taken off their terms."""
+        return replace(
+            self,
+            covariates=self.covariates - covariates[:, None],
+            class_covariates=self.class_covariates - class_covariates[:, None],
+        )
+
+
+def rows_in_use(frame: pd.DataFrame, answered: Array, predictors: Sequence[Hashable], group: Hashable | None) -> Array:
+    """Those that were `answered`, and have a group and every predictor."""
+    used = answered.copy()
+    for name in (*predictors, *([] if group is None else [group])):
+        column = get_column(frame, name, "group=" if name is group else "covariates=")
+        used &= column.notna().to_numpy() if holds_numbers(column.dtype) else to_labels(column)[0] >= 0
+    return used
+
+
+def with_known_labels(frame: pd.DataFrame, roles: Roles) -> pd.DataFrame:
+    """With a blank for each group or level that only rows which were left out have."""
+    frame, labelled = frame.copy(deep=False), list(roles.group_columns.items())
+    for each in (roles.covariates, roles.class_covariates, roles.moderators):
+        labelled += [(name, levels) for name, levels in zip(each.columns, each.levels, strict=True) if levels]
+    for name, labels in labelled:
+        if not (is_known := frame[name].isin(labels)).all():
+            frame[name] = frame[name].astype(object).where(is_known)
+    return frame
 
 
 def _keys(frame: pd.DataFrame, names: Sequence[Hashable]) -> pd.Index:

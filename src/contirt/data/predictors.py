@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import ClassVar
 
@@ -91,6 +91,14 @@ class Moderators(Covariates):
         units = np.sqrt(np.average((values - origins[:, None]) ** 2, 1, weights))
         units[is_level | (np.ptp(values, 1) == 0)] = 1.0
         return cls(raw.columns, levels, tuple((origins * ~is_level).tolist()), tuple(units.tolist()))
+
+    def restandardised(self, products: Array) -> Moderators:
+        """For persons whose 1 and terms, as coded now, have these weighted sums of products."""
+        mean, square = products[0, 1:] / products[0, 0], np.diag(products)[1:] / products[0, 0]
+        is_numeric = np.array([not self.levels[self.columns.index(name)] for name, _ in self.terms], dtype=bool)
+        origins = np.array(self.origins) + mean * is_numeric * self.units
+        units = np.array(self.units) * np.sqrt(np.where(is_numeric & (square - mean**2 > 1e-12), square - mean**2, 1.0))
+        return replace(self, origins=tuple(origins.tolist()), units=tuple(units.tolist()))
 
     def design(self, frame: pd.DataFrame) -> Array:
         return (super().design(frame) - np.reshape(self.origins, (-1, 1))) / np.reshape(self.units, (-1, 1))

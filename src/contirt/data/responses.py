@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from contirt.arrays import Array
+from contirt.arrays import Array, added
 from contirt.data import tables
 from contirt.data.coding import UNBOUNDED, Coding
 from contirt.data.columns import as_frame, as_names, get_column, locate
-from contirt.data.frequencies import Repeats
+from contirt.data.frequencies import Repeats, repeated
 from contirt.data.grid import DenseGrid, Grid
 from contirt.data.moments import Moments, read_moments
 from contirt.data.persons import Persons
+from contirt.data.roles import read_roles, role_columns
 from contirt.data.steps import measured
 from contirt.data.units import refuse_repeats
-from contirt.errors import DataError, ModelError, listed
+from contirt.errors import DataError, ModelError, listed, shown
 
-_SINGLES = ("group", "weights", "cluster", "strata", "frequencies", "time")
-_LISTS = ("covariates", "class_covariates", "moderators", "person")
-ROLES = _SINGLES + _LISTS
+Result = TypeVar("Result")
+
+
+class LeftOut(NamedTuple):
+    """The table's rows, and how many lack each thing that the likelihood needs. Counts include any copies."""
+
+    rows: int
+    frequency: int
+    responses: int
+    group: int
+    predictor: int
+    weight: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,19 +65,8 @@ class Responses:
         **roles: Any,
     ) -> Responses:
         """Read a table with a row per person and a column per item. The options are those of `ct.crm`."""
-        tables.check_rows(frame := as_frame(data))
-        roles, binary = _read_roles(roles), list(binary) if isinstance(binary, Iterator) else binary
-        taken = _role_columns(roles)
-        for role, names in roles.items():
-            locate(names if role in _LISTS else [names], frame.columns, f"{role}=")
-        if items is None:
-            items = tables.default_items(frame, bounds, [] if isinstance(binary, bool) else as_names(binary), taken)
         options = {"reverse": reverse, "binary": binary, "missing_codes": missing_codes, "step": step}
-        locate(items := as_names(items), frame.columns, "items=")
-        if both := [item for item in items if item in set(taken)]:
-            raise DataError(f"{listed(both)} cannot be both an item and describe persons. Use it as one of them.")
-        coding = Coding.declare(items, among=frame.columns, bounds=bounds, **options)
-        return cls._assemble(coding, tables.read_wide(frame, coding), frame, roles)
+        return read_table(as_frame(data), bounds=bounds, items=items, **options, **roles)
 
     @classmethod
     def from_long(
@@ -107,7 +106,7 @@ class Responses:
             `ct.longitudinal`.
         """
         frame = as_frame(data)
-        keys, roles = person if isinstance(person, list) and person else [person], _read_roles(roles)
+        keys, roles = person if isinstance(person, list) and person else [person], read_roles(roles)
         if "time" in roles:
             keys, roles = [*keys, roles["time"]], roles | {"person": keys}
         named = (("response=", response), ("item=", item), *(("person=", key) for key in keys))
@@ -118,7 +117,7 @@ class Responses:
             frame = frame[frame.iloc[:, places].notna().any(axis=1).to_numpy()]  # drops blank lines
         item_of, names = tables.read_keys(frame, [item], "item=")
         person_of, index = tables.read_keys(frame, keys, "person=")
-        persons = tables.person_table(frame, _role_columns(roles), person_of, index)
+        persons = tables.person_table(frame, role_columns(roles), person_of, index)
         column, items = get_column(frame, response, "response="), names.tolist() if items is None else as_names(items)
         if (chosen := locate(items, names, "items=", "item")) != list(range(len(names))):
             ranks = np.full(len(names), -1)
@@ -128,7 +127,7 @@ class Responses:
         binary = True if bounds is None and binary is None else binary
         options = {"reverse": reverse, "binary": binary, "missing_codes": missing_codes, "step": step}
         coding = Coding.declare(items, among=names, bounds=bounds, **options)
-        return cls._assemble(coding, tables.read_long(column, item_of, person_of, coding, index), persons, roles)
+        return cls.assemble(coding, tables.read_long(column, item_of, person_of, coding, index), persons, roles)
 
     @classmethod
     def from_moments(cls, mean: Any, cov: Any, n: int, *, bounds: Any, step: Any = None) -> Responses:
@@ -152,16 +151,19 @@ class Responses:
         )
 
     @classmethod
-    def _assemble(cls, coding: Coding, grid: Grid, frame: pd.DataFrame, roles: dict[str, Any]) -> Responses:
-        repeats = None
+    def assemble(
+        cls, coding: Coding, grid: Grid, frame: pd.DataFrame, roles: dict[str, Any], counts_everyone: bool = False
+    ) -> Responses:
+        """With the persons of `frame`, and the steps that their responses show. It is not for users to call."""
         if ("time" in roles) != ("person" in roles):
             raise DataError("person= and time= go together, in a table with a row per person and occasion. Give both.")
         if "time" in roles:
             refuse_repeats(frame, roles["person"], roles["time"], grid.person_counts > 0)
-        if "frequencies" in roles:
-            repeats = Repeats.read(grid, frame.loc[:, frame.columns.isin(_role_columns(roles))], roles["frequencies"])
-            grid, frame = grid.take(repeats.rows), repeats.table.iloc[repeats.rows]
-        persons = Persons.read(frame, grid.person_counts > 0, **roles)
+        grid, frame, repeats = repeated(grid, frame, roles)
+        if repeats and not len(frame):
+            name = shown(roles["frequencies"])
+            raise DataError(f"Every frequency in column {name} is zero. Give each row's number of persons.")
+        persons = Persons.read(frame, (grid.person_counts > 0) | counts_everyone, **roles)
         counted = slice(None) if persons.counted.all() else np.flatnonzero(persons.counted)
         group = None if persons.group is None else persons.group[counted]
         fitted = grid if isinstance(counted, slice) else grid.take(counted)
@@ -174,6 +176,54 @@ class Responses:
     def nobs(self) -> int:
         """The number of persons in the likelihood."""
         return int(self.moments.n if self.moments else np.count_nonzero(self.persons.counted))
+
+    @cached_property
+    def group_sizes(self) -> Array:
+        """That number in each group."""
+        return np.array([self.nobs] if self.moments else [grid.shape[1] for grid in self.group_grids])
+
+    @property
+    def left_out(self) -> LeftOut:
+        """How many rows are not in the likelihood, by reason."""
+        persons, answered, repeats = self.persons, self.grid.person_counts > 0, self.repeats
+        no_group = answered & (persons.group_numbers < 0)
+        lacking = ~answered, no_group, answered & ~no_group & ~persons.used, persons.used & ~persons.counted
+        rows, repeated = (len(repeats.table), len(np.unique(repeats.rows))) if repeats else (len(answered),) * 2
+        return LeftOut(rows, rows - repeated, *(int(flags.sum()) for flags in lacking))
+
+    # All that is done through these next methods works for a table in partitions too.
+
+    def summed(self, function: Callable[[Responses], Result], merge: Callable[..., Result] = added) -> Result:
+        """`function` of the responses. It must give the same as its results for any parts of them do when merged."""
+        return function(self)
+
+    def mapped(self, function: Callable[[Responses], pd.DataFrame]) -> Any:
+        """The table that `function` makes of the rows `as_given`, each by itself."""
+        return function(self.as_given)
+
+    def with_persons(self, change: Callable[[Persons], Persons]) -> Responses:
+        """With a change that treats each person by themselves."""
+        return replace(self, persons=change(self.persons))
+
+    @property
+    def pilot(self) -> Responses:
+        """Persons in memory, who show every label and extreme, and whose likelihood estimates that of all."""
+        return self
+
+    @property
+    def design(self) -> Persons:
+        """Persons in memory, who have the clusters and strata of all."""
+        return self.persons
+
+    @property
+    def fits_in_memory(self) -> bool:
+        """Whether `in_memory` can be had."""
+        return True
+
+    @property
+    def in_memory(self) -> Responses:
+        """With every person at hand."""
+        return self
 
     @property
     def as_given(self) -> Responses:
@@ -240,7 +290,16 @@ class Responses:
                 "moderator or of time= is its first category: order them with pd.Categorical."
             )
         position = locate([reference], self.persons.roles.arms, "reference=", "group")[0]
-        return replace(self, persons=self.persons.with_reference(position))
+        arms = np.arange(len(self.persons.roles.groups)) // self.persons.roles.occasions
+        return self.with_persons(
+            partial(Persons.with_order, order=np.argsort(arms != position, kind="stable").tolist())
+        )
+
+    def in_order_of_appearance(self) -> Responses:
+        """With any groups in that order, which is lavaan's."""
+        if (group := self.pilot.persons.group) is None:
+            return self
+        return self.with_persons(partial(Persons.with_order, order=pd.unique(group[group >= 0]).tolist()))
 
     def take(self, positions: Array) -> Responses:
         """These rows, repeats allowed, with the same coding."""
@@ -280,20 +339,25 @@ class Responses:
             raise ModelError(f"{what} needs each person's responses, and this fit has only moments. Fit the raw data.")
 
 
-def _read_roles(roles: dict[str, Any]) -> dict[str, Any]:
-    """The options that name columns about persons, without those that are None."""
-    for role, name in roles.items():
-        if role not in ROLES:
-            raise DataError(
-                f"{role}= is not an option about the data. Check its spelling, or give it to the estimator instead."
-            )
-        if role in _SINGLES and not isinstance(name, Hashable):
-            raise DataError(
-                f"{role}= takes the name of one column, not a {type(name).__name__}. "
-                "Add the values to the table, with data.assign(name=values), and give that name."
-            )
-    return {role: as_names(name) if role in _LISTS else name for role, name in roles.items() if name is not None}
+def declared(
+    frame: pd.DataFrame, *, bounds: Any = None, items: Any = None, binary: Any = None, **options: Any
+) -> tuple[Coding, dict[str, Any]]:
+    """What the options of `Responses.from_wide` say of a table's items, and its other columns by role."""
+    coded = {name: options.pop(name, None) for name in ("reverse", "missing_codes", "step")}
+    roles, binary = read_roles(options), list(binary) if isinstance(binary, Iterator) else binary
+    taken = role_columns(roles)
+    for role, names in roles.items():
+        locate(role_columns({role: names}), frame.columns, f"{role}=")
+    if items is None:
+        items = tables.default_items(frame, bounds, [] if isinstance(binary, bool) else as_names(binary), taken)
+    locate(items := as_names(items), frame.columns, "items=")
+    if both := [item for item in items if item in set(taken)]:
+        raise DataError(f"{listed(both)} cannot be both an item and describe persons. Use it as one of them.")
+    return Coding.declare(items, among=frame.columns, bounds=bounds, binary=binary, **coded), roles
 
 
-def _role_columns(roles: dict[str, Any]) -> list[Hashable]:
-    return [name for role, names in roles.items() for name in (names if role in _LISTS else [names])]
+def read_table(frame: pd.DataFrame, counts_everyone: bool = False, /, **options: Any) -> Responses:
+    """As `Responses.from_wide`. If it `counts_everyone`, so it does those who have no response."""
+    tables.check_rows(frame)
+    coding, roles = declared(frame, **options)
+    return Responses.assemble(coding, tables.read_wide(frame, coding), frame, roles, counts_everyone)

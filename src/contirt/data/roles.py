@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array
+from contirt.data.columns import as_names
 from contirt.data.predictors import Covariates, Moderators
 from contirt.data.units import Occasion, Timeline
+from contirt.errors import DataError
+
+PREDICTORS = ("covariates", "class_covariates", "moderators")
+_SINGLES = ("group", "weights", "cluster", "strata", "frequencies", "time")
+_LISTS = (*PREDICTORS, "person")
+ROLES = _SINGLES + _LISTS
 
 
 @dataclass(frozen=True)
@@ -63,3 +71,23 @@ class Roles:
     def are_compared(self) -> bool:
         """Whether parameters can differ between persons in a way that the data shows."""
         return self.group is not None or bool(self.moderators.columns)
+
+
+def read_roles(roles: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that name columns about persons, without those that are None."""
+    for role, name in roles.items():
+        if role not in ROLES:
+            raise DataError(
+                f"{role}= is not an option about the data. Check its spelling, or give it to the estimator instead."
+            )
+        if role in _SINGLES and not isinstance(name, Hashable):
+            raise DataError(
+                f"{role}= takes the name of one column, not a {type(name).__name__}. "
+                "Add the values to the table, with data.assign(name=values), and give that name."
+            )
+    return {role: as_names(name) if role in _LISTS else name for role, name in roles.items() if name is not None}
+
+
+def role_columns(roles: Mapping[str, Any]) -> list[Hashable]:
+    """All the columns that those options name."""
+    return [name for role, names in roles.items() for name in (names if role in _LISTS else [names])]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,22 +47,29 @@ def rounding_under_style(responses: Responses, boundary: str, rounding: Any, hea
     Style can shrink their logits' distribution onto zero, where a density grows without bound. A probability cannot.
     """
     responses.require_persons("style=True")
-    coding, grid = responses.coding, responses.grid
-    if coding.bounded.sum() < 3:
+    if responses.coding.bounded.sum() < 3:
         raise ModelError("style=True needs three or more continuous items with bounds. Leave it out.")
-    is_heap = np.isin((coding.low + coding.high) / 2, _numbers("heaps", heaps))
-    given = grid.by_person(~np.isnan(grid.values) & grid.per_item(coding.bounded))
-    middle = grid.by_person((abs(grid.values) < 1e-6) & grid.per_item(coding.bounded & ~is_heap))
-    centred = given * ((middle == given) & (given > 2) & responses.persons.counted)
-    if centred.sum() <= _MOST_CENTRED * responses.nobs or rounding is True or pd.api.types.is_list_like(rounding):
+    centred = partial(_centred, heaps=_numbers("heaps", heaps))
+    given, persons = responses.summed(lambda part: (centred(part).sum(), np.count_nonzero(centred(part))))
+    if given <= _MOST_CENTRED * responses.nobs or rounding is True or pd.api.types.is_list_like(rounding):
         return rounding
     if rounding is False or boundary == "half_step":
+        row = responses.pilot.persons.index[centred(responses.pilot).argmax()]
         raise ModelError(
-            f"{np.count_nonzero(centred):,} persons, such as row {shown(responses.persons.index[centred.argmax()])}, "
+            f"{persons:,} persons, such as row {shown(row)}, "
             "answer the midpoint throughout, which style=True would fit infinitely well as points. Leave rounding= "
             "and boundary= at their defaults, or give the midpoint in heaps=."
         )
     return True if rounding == "auto" else rounding
+
+
+def _centred(responses: Responses, heaps: tuple[float, ...]) -> Array:
+    """The number of responses of each person who answers the midpoint throughout; zero for the others."""
+    coding, grid = responses.coding, responses.grid
+    is_heap = np.isin((coding.low + coding.high) / 2, heaps)
+    given = grid.by_person(~np.isnan(grid.values) & grid.per_item(coding.bounded))
+    middle = grid.by_person((abs(grid.values) < 1e-6) & grid.per_item(coding.bounded & ~is_heap))
+    return given * ((middle == given) & (given > 2) & responses.persons.counted)
 
 
 def _numbers(option: str, given: Any) -> tuple[float, ...]:
@@ -101,7 +109,7 @@ def _on_bounds_and_grid(responses: Responses, boundary: str, rounding: Any) -> R
     if not is_auto and not isinstance(rounding, bool | np.bool_):
         raise ModelError(f"rounding={shown(rounding)} is not known. Use True, False, 'auto' or a list of steps.")
     if is_auto:
-        rounding = boundary != "half_step" and _rounding_matters(responses)
+        rounding = boundary != "half_step" and _rounding_matters(responses.pilot)
     if responses.moments and (rounding or boundary in ("censored", "inflated")):
         option = "rounding=True" if rounding else f"boundary={boundary!r}"
         raise ModelError(f"{option} needs the responses, not their moments. Leave it out.")

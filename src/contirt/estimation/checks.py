@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from contirt.arrays import Array
+from contirt.arrays import Array, Matrix
 from contirt.data.columns import refuse_cell
 from contirt.data.grid import Grid
 from contirt.data.items import check_duplicates, check_items, check_units
@@ -37,16 +37,14 @@ def check_sizes(responses: Responses) -> None:
     if persons.group is not None:
         if len(roles.groups) < 2:
             raise DataError(f"Column {shown(roles.group)} has the one group {listed(roles.groups)}. Leave group= out.")
-        for label, size in zip(
-            roles.groups, np.bincount(persons.group[persons.counted], minlength=len(roles.groups)), strict=True
-        ):
+        for label, size in zip(roles.groups, responses.group_sizes, strict=True):
             if size < FEWEST_PERSONS:
                 raise DataError(
                     f"{'Occasion' if roles.timeline else 'Group'} {shown(label)} has {size} persons, and at least "
                     f"{FEWEST_PERSONS} are needed. Merge it with another, or drop its rows."
                 )
     if persons.cluster is not None:
-        persons.cluster_sums()
+        responses.design.cluster_sums()
 
 
 def check_model(responses: Responses, spec: Spec, table: ParameterTable) -> None:
@@ -64,12 +62,12 @@ def check_model(responses: Responses, spec: Spec, table: ParameterTable) -> None
         raise ModelError(f"With {counted}, quadrature_points must be at least {least}. Raise it, or leave it out.")
     if not responses.moments:
         _check_items(responses, spec, table)
-        check_units(responses)
+        check_units(responses.pilot)
         if spec.resample is None or not spec.pool:  # the bank holds a thin resample together
-            check_duplicates(responses)
+            check_duplicates(responses.pilot)
             _check_links(responses, table)
-        _check_covariates(responses, table)
-        _check_moderators(responses, table)
+        _check_covariates(responses.pilot, table)
+        _check_moderators(responses.pilot, table)
     known = len(table.blocks) * (layout.items * (layout.items + 3) // 2 + layout.items * layout.covariates)
     known -= len(table.blocks) * int((~table.family.has_variance).sum())  # their variances follow from their means
     if table.npar - table.is_trend.sum() > known and not (
@@ -123,12 +121,14 @@ def _check_items(responses: Responses, spec: Spec, table: ParameterTable) -> Non
 
 def _check_links(responses: Responses, table: ParameterTable) -> None:
     """Items that no chain of persons joins are on unrelated scales, unless anchors hold each set."""
-    grid, count = responses.grid, table.layout.items
-    if responses.is_complete or (grid.person_counts[responses.persons.counted] == count).any():
+    from scipy.sparse.csgraph import connected_components
+
+    pilot = responses.pilot
+    if responses.is_complete or (pilot.grid.person_counts[pilot.persons.counted] == table.layout.items).any():
         return
-    if not _linked_sets([each.sample(20_000) for each in responses.group_grids]).any():
+    if connected_components(_links([each.sample(20_000) for each in pilot.group_grids]), directed=False)[0] == 1:
         return
-    sets = _linked_sets(responses.group_grids)
+    sets = connected_components(responses.summed(lambda part: _links(part.group_grids)), directed=False)[1]
     used = responses.item_counts.any(0)
     anchored = ((table.free.intercepts < 0) & table.answered).any(0)
     loose = np.setdiff1d(sets[used], sets[anchored])
@@ -141,17 +141,14 @@ def _check_links(responses: Responses, table: ParameterTable) -> None:
         )
 
 
-def _linked_sets(grids: list[Grid]) -> Array:
-    """For each item, the number of the set that persons join it to."""
-    from scipy.sparse.csgraph import connected_components
-
+def _links(grids: list[Grid]) -> Matrix:
+    """(items, items): enough of the pairs that some person answered to join every such set."""
     pairs = []
     for grid in grids:
         answered = grid.entries(~np.isnan(grid.values))
         pairs.append(np.array([answered.item[:-1], answered.item[1:]])[:, np.diff(answered.person) == 0])
     first, second = np.hstack(pairs)
-    graph = sparse.coo_array((np.ones(len(first)), (first, second)), (grids[0].shape[0],) * 2)
-    return connected_components(graph, directed=False)[1]
+    return sparse.csr_array((np.ones(len(first)), (first, second)), (grids[0].shape[0],) * 2)
 
 
 def _check_covariates(responses: Responses, table: ParameterTable) -> None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from contirt.arrays import Array
-from contirt.data.predictors import Covariates
+from contirt.data.persons import Persons
 from contirt.data.responses import Responses
 from contirt.errors import ModelError
 from contirt.estimation import multistart, semopy_engine
@@ -127,7 +128,7 @@ def _from_start(
     given: Array | None = None,
 ) -> Solution:
     """By semopy where it can, and then natively. From `standard` loadings, and any values `given` by row."""
-    standard = keyed(problem.responses, standard) if spec.pool else standard
+    standard = keyed(problem.responses.pilot, standard) if spec.pool else standard
     table, x = problem.table, start_values(problem, moments, standard)
     floor, engine, like = variance_floor(table, moments, x), "native", None
     if given is not None:
@@ -173,9 +174,7 @@ def _from_solution(problem: Problem, spec: Spec, near: Solution, parameters: Par
 
 
 def _one_class(responses: Responses, spec: Spec) -> Solution:
-    persons = responses.persons
-    roles = replace(persons.roles, class_covariates=Covariates())
-    plain = replace(responses, persons=replace(persons, roles=roles, class_covariates=persons.class_covariates[:0]))
+    plain = responses.with_persons(Persons.without_class_covariates)
     spec = replace(spec, classes=1, engine="native")
     # Not a rival maximum, where the factor may have taken the place of the classes.
     problem = Problem.of(plain, build_table(plain, spec), spec.quadrature_points)
@@ -188,16 +187,12 @@ def _one_class(responses: Responses, spec: Spec) -> Solution:
 
 def _via_centred_covariates(responses: Responses, spec: Spec, table: ParameterTable, n_jobs: int | None) -> Solution:
     """A covariate far from zero, such as a year, ties its slope to every intercept. So search with it centred."""
-    persons, factors = responses.persons, table.layout.factors
+    persons, factors = responses.pilot.persons, table.layout.factors
     means: list[Array] = [
         values[:, persons.counted].mean(1) for values in (persons.covariates, persons.class_covariates)
     ]
-    centred = replace(
-        persons,
-        covariates=persons.covariates - means[0][:, None],
-        class_covariates=persons.class_covariates - means[1][:, None],
-    )
-    near = _solve(replace(responses, persons=centred), spec, table, None, n_jobs)
+    centred = responses.with_persons(partial(Persons.shifted, covariates=means[0], class_covariates=means[1]))
+    near = _solve(centred, spec, table, None, n_jobs)
     parameters = near.parameters.copy()
     parameters.means[:] -= parameters.paths[..., factors + 1 :] @ means[0]
     if table.layout.direct:

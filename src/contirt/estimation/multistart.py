@@ -11,7 +11,7 @@ import numpy as np
 from contirt.arrays import Array, dense, diagonal
 from contirt.errors import ModelError
 from contirt.estimation.maximum import maximise
-from contirt.estimation.optimiser import Optimum, climb
+from contirt.estimation.optimiser import Optimum, climb, head_start
 from contirt.estimation.verdict import DOUBTFUL, least_information
 from contirt.inference.solution import Solution, Start
 from contirt.likelihood.gaussian import NormalPosterior
@@ -43,9 +43,10 @@ def search(problem: Problem, spec: Spec, single: Solution, n_jobs: int | None) -
     floors.cells[table.free.cells < 0] = 0.0
     origin, floor = copies(table, single), np.maximum(table.average(floors), table.least)
 
-    scout, scout_single = problem, single.problem
-    if responses.nobs > 2 * _SEARCH_PERSONS and responses.item_counts.min() > responses.nobs / 5:
-        sample = responses.take(rng.choice(np.flatnonzero(responses.persons.counted), _SEARCH_PERSONS, replace=False))
+    scout, scout_single, sample = problem, single.problem, responses.pilot
+    if sample.nobs > 2 * _SEARCH_PERSONS and sample.item_counts.min() > sample.nobs / 5:
+        sample = sample.take(rng.choice(np.flatnonzero(sample.persons.counted), _SEARCH_PERSONS, replace=False))
+    if sample is not responses:
         scout, scout_single = (Problem.of(sample, each, spec.quadrature_points) for each in (table, single.table))
     kinds = list(islice(cycle(_KINDS), spec.starts))
     splits = _splits(scout_single, single.x, kinds, table.layout.classes, rng)
@@ -149,7 +150,8 @@ def _short_run(objective: Objective, origin: Array, floor: Array, split: Array) 
 
 
 def _long_run(objective: Objective, x: Array, floor: Array) -> tuple[Array, float]:
-    end = climb(objective, x, floor, steps=300, tolerance=_SAME / 30 / float(objective.total_weight))
+    x, metric = head_start(objective, x, floor)
+    end = climb(objective, x, floor, steps=300, tolerance=_SAME / 30 / float(objective.total_weight), metric=metric)
     return end.x, float(end.llf)
 
 

@@ -225,9 +225,20 @@ def _rough_information(objective: Objective, x: Array, sites: Starts) -> Array:
     return replace(objective, batches=fewer).information(x)
 
 
+def head_start(objective: Objective, x: Array, floor: Array) -> tuple[Array, Array | None]:
+    """The maximum of the objective's pilot and a metric there, from which a few steps over everyone reach the top."""
+    if (pilot := objective.pilot) is None:
+        return x, None
+    end = climb(pilot, x, floor, steps=300, tolerance=1e-8)
+    information = pilot.information(end.x, end.sites)
+    return end.x, Factorisation.damped(information).inverse() if np.isfinite(information).all() else None
+
+
 def approach(problem: Problem, x: Array, floor: Array, metric: Array | None, tolerance: float) -> Climb:
     """Near the maximum, but for any constraints. `metric` is that of `climb`."""
     table, objective = problem.table, problem.objective
+    if metric is None:
+        x, metric = head_start(objective, x, floor)
     metric = objective.metric(x) if metric is None else metric
     run = partial(climb, objective, floor=floor, tolerance=tolerance / 30)
     most = _MOST_FOR_METRIC / (1 if any(batch.persons is not None for batch in objective.batches) else 3)

@@ -81,7 +81,7 @@ def with_priors(problem: Problem, spec: Spec, x: Array, like: tuple[Prior, ...] 
     """With a prior for each bank: a wide one, or that of the same bank in `like`."""
     table, responses = problem.table, problem.responses
     at = table.expand(x)
-    mean, cov = CovariateSample(responses, table.group_of, [np.ones(1)] * len(table.blocks)).moments()
+    mean, cov = CovariateSample(responses, table.group_of).moments()
     centre = np.hstack([at.marginal(mean, cov).means, np.ones((len(mean), 1)), mean])
     centre[:] = centre.mean(0) if table.one_scale else centre
     known = {(each.bank.factor, int(table.family.has_variance[each.bank.items[0]])): each for each in like}
@@ -91,7 +91,7 @@ def with_priors(problem: Problem, spec: Spec, x: Array, like: tuple[Prior, ...] 
         if old := known.get((factor, int(table.family.has_variance[items[0]]))):
             items, used[old.bank.items] = np.intersect1d(items, old.bank.items), old.used
         else:
-            items = _belonging(responses, items, at.loadings[..., factor].mean(0))
+            items = _belonging(responses.pilot, items, at.loadings[..., factor].mean(0))
         bank = Bank.of(table, responses, spec, factor, items, at, centre)
         spread = old.spread if old else _FIRST
         cov = spread.cov(bank.kinds)

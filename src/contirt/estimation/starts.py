@@ -33,6 +33,7 @@ class ItemMoments:
 
 def item_moments(problem: Problem) -> ItemMoments:
     """Each group's item means and variances, and pooled pairwise correlations."""
+    problem = problem.pilot
     responses, layout, source = problem.responses, problem.table.layout, problem.batches
     if problem.table.has_units or layout.styled or problem.objective.has_terms:
         source = Batches(replace(responses, coding=responses.coding.as_numbers()), Reduction())
@@ -99,7 +100,7 @@ def start_values(problem: Problem, moments: ItemMoments, standard: Array, least_
     _start_carriers(table, start)
     if table.has_units:
         start_units(table, start, moments.correlations, responses.persons.roles.timeline)
-    start.extras[:] = table.family.start_extras(responses, means)
+    start.extras[:] = table.family.start_extras(responses.pilot, means)
     start.style[:] = START[: start.style.shape[-1]]
     return _feasible(problem, project(table, start))
 

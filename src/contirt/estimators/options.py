@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,15 @@ import pandas as pd
 from contirt.calibration import Calibration
 from contirt.data.coding import UNBOUNDED, read_codes
 from contirt.data.columns import as_frame, as_names, get_column, holds_numbers, locate, with_products
-from contirt.data.persons import Persons
-from contirt.data.responses import ROLES, Responses
+from contirt.data.frames import is_dask
+from contirt.data.partitioned.reading import header, read_partitions
+from contirt.data.responses import Responses, read_table
 from contirt.data.treatment import rounding_under_style, treated
 from contirt.errors import DataError, ModelError, listed, require_choice, require_count, require_flag, shown, warn
 from contirt.estimation.estimate import estimate
 from contirt.model.banks import pooled_sets, wants_pooling
 from contirt.model.building import build_table
-from contirt.model.spec import LONGITUDINAL, MULTILEVEL, RASCH, Preset, Spec, read_equal, read_per_item
+from contirt.model.spec import EXPLORATORY, LONGITUDINAL, MULTILEVEL, RASCH, Preset, Spec, read_equal, read_per_item
 from contirt.model.syntax import Syntax, parse_model, refuse_variables_as_labels
 from contirt.results import Fit, announced
 from contirt.scoring.anchors import read_fixed, treated_as_anchors
@@ -51,7 +53,12 @@ class Reading:
 
 
 def read_data(
-    data: Any, model: str | None, preset: Preset, of_clusters: Sequence[Hashable] = (), **options: Any
+    data: Any,
+    model: str | None,
+    preset: Preset,
+    of_clusters: Sequence[Hashable] = (),
+    /,
+    **options: Any,
 ) -> Reading:
     """`options` are those of `Responses.from_wide`, and `of_clusters` the covariates that describe clusters."""
     given = {name: value for name, value in options.items() if value is not None}
@@ -70,17 +77,8 @@ def read_data(
                 responses = data.of_items(np.flatnonzero(data.coding.index.isin(syntax.items)))
         predictors = tuple(name for name in columns if syntax is None or name not in syntax.covariates)
     else:
-        frame, predictors = as_frame(data), tuple(as_names(given.get("covariates")))
-        syntax = None if model is None else parse_model(model, frame.columns)
-        if syntax is not None:
-            syntax, frame, given = _as_the_text_has_it(syntax, frame, preset, given)
-        responses = Responses.from_wide(frame, **given, **({"binary": True} if preset is RASCH else {}))
-        if preset.is_lavaan and given.get("covariates") and not responses.grid.person_counts.all():
-            roles = {name: given[name] for name in ROLES if name in given}
-            everyone = np.full(responses.grid.shape[1], True)  # lavaan counts those who have only the predictors
-            responses = replace(responses, persons=Persons.read(frame.iloc[responses.given_rows], everyone, **roles))
-        if preset.is_lavaan and responses.persons.group is not None:
-            responses = replace(responses, persons=responses.persons.in_order_of_appearance())
+        predictors = tuple(as_names(given.get("covariates")))
+        responses, syntax = _read_table(data, model, preset, given)
     if syntax is not None and not syntax.factors and not preset.is_lavaan:
         raise ModelError("The model defines no factor. Add a line such as 'theta =~ q1 + q2 + q3', or use ct.sem.")
     if (responses.persons.roles.timeline is not None) != (preset is LONGITUDINAL):
@@ -95,8 +93,35 @@ def read_data(
     if of_clusters or preset is MULTILEVEL:
         of_clusters = tuple(name for name in of_clusters if name in responses.persons.roles.covariates.columns)
         responses = _in_clusters(responses, of_clusters, syntax)
-    responses.persons.refuse_missing_codes(set().union(*responses.coding.missing_codes))
+    responses.pilot.persons.refuse_missing_codes(set().union(*responses.coding.missing_codes))
     return Reading(responses, Spec(syntax=syntax, predictors=predictors, preset=preset, of_clusters=of_clusters))
+
+
+def _read_table(data: Any, model: str | None, preset: Preset, given: dict[str, Any]) -> tuple[Responses, Syntax | None]:
+    in_partitions = is_dask(data)
+    frame = header(data) if in_partitions else as_frame(data)
+    syntax = None if model is None else parse_model(model, frame.columns)
+    if syntax is not None:
+        syntax, given = _as_the_text_has_it(syntax, frame, preset, given)
+    products = syntax.products if syntax else {}
+    prepare = partial(
+        with_products, products=products, codes=_all_codes(given.get("missing_codes")) if products else ()
+    )
+    given = given | ({"binary": True} if preset is RASCH else {})
+    counts_everyone = preset.is_lavaan and bool(given.get("covariates"))  # lavaan counts those with only predictors
+    # A unit's rows must be together, exploring needs every pair of items, and strata alone make each row a cluster.
+    is_gathered = preset in (LONGITUDINAL, MULTILEVEL, EXPLORATORY) or (syntax is not None and bool(syntax.levels))
+    if in_partitions and not is_gathered and ("cluster" in given or "strata" not in given):
+        parts = [part for parts in products.values() for part in parts]
+        responses: Responses = read_partitions(data, prepare, parts, counts_everyone, **given)
+    else:
+        responses = read_table(prepare(as_frame(data) if in_partitions else frame), counts_everyone, **given)
+    return responses.in_order_of_appearance() if preset.is_lavaan else responses, syntax
+
+
+def _all_codes(codes: Any) -> list[Any]:
+    lists = [each for _, each in codes.items()] if isinstance(codes, Mapping | pd.Series) else [codes]
+    return [code for each in lists for code in read_codes(each)]
 
 
 def _in_clusters(responses: Responses, covariates: tuple[Hashable, ...], syntax: Syntax | None) -> Responses:
@@ -116,8 +141,8 @@ def _in_clusters(responses: Responses, covariates: tuple[Hashable, ...], syntax:
 
 def _as_the_text_has_it(
     syntax: Syntax, frame: pd.DataFrame, preset: Preset, given: dict[str, Any]
-) -> tuple[Syntax, pd.DataFrame, dict[str, Any]]:
-    """With the text's products as columns, and its variables as items or covariates with or without bounds."""
+) -> tuple[Syntax, dict[str, Any]]:
+    """With the text's variables as items or covariates with or without bounds."""
     refuse_variables_as_labels(syntax, syntax.observed if preset.is_lavaan else set(frame.columns))
     bounds = given.get("bounds")
     if isinstance(bounds, Mapping | pd.Series):
@@ -138,14 +163,12 @@ def _as_the_text_has_it(
         if {*parts} & {*map(str, bounds)}:
             line = next(each for each in syntax.statements if name in (each.lhs, each.rhs))
             raise line.refuse("a product of a bounded variable is not supported. Add a column that holds the product.")
-    codes = given.get("missing_codes")
-    lists = [each for _, each in codes.items()] if isinstance(codes, Mapping | pd.Series) else [codes]
-    frame = with_products(frame, syntax.products, [code for each in lists for code in read_codes(each)])
     # A bounded predictor may be censored, so its distribution must be modelled too.
     if syntax.levels and (not preset.fixed_x or any(name in bounds for name in syntax.exogenous)):
         raise ModelError("With two levels, predictors are taken as given. Leave fixed_x= out, and give them no bounds.")
     if not preset.fixed_x or (preset.is_lavaan and any(name in bounds for name in syntax.exogenous)):
-        if texts := [name for name in syntax.exogenous if not holds_numbers(get_column(frame, name, "model").dtype)]:
+        columns = [name for name in syntax.exogenous if name not in syntax.products]
+        if texts := [name for name in columns if not holds_numbers(get_column(frame, name, "model").dtype)]:
             raise DataError(
                 f"{listed(texts)} must hold numbers where fixed_x=False or a predictor is bounded. Make dummy columns."
             )
@@ -159,7 +182,7 @@ def _as_the_text_has_it(
     }
     if given.get("binary") is True:
         options["binary"] = [name for name in options["items"] if name in syntax.indicators or not syntax.indicators]
-    return syntax, frame, given | options
+    return syntax, given | options
 
 
 def constrained(read: Reading, equal: Any, free: Any, fixed: Any, direct: Any, pool: Any = False) -> Spec:
@@ -207,7 +230,7 @@ def fitted(
     require_keyed(solution, spec.fixed, "leave it out of fixed=, or release it with free=")
     for caution in rasch_cautions(solution) if spec.preset is RASCH else ():
         warn(caution)
-    return announced(solution)
+    return announced(solution.finished())
 
 
 def read_se(se: str | None, responses: Responses, preset: Preset) -> str:

@@ -51,24 +51,26 @@ class Coarsened(Rounded):
     def extras(self) -> tuple[Extra, ...]:
         return tuple(odds_extra("step", step) for step in self.coding.coarser_steps)
 
-    def _shares_on_steps(self, responses: Responses) -> Array:
-        """(groups, steps, items): of the responses; zero where a step is no coarser than the item's."""
+    @staticmethod
+    def _counts_on_steps(responses: Responses) -> Array:
+        """(groups, steps, items); zero where a step is no coarser than the item's."""
         found = []
-        for coding, grid, counts in zip(responses.codings, responses.group_grids, responses.item_counts, strict=True):
+        for coding, grid in zip(responses.codings, responses.group_grids, strict=True):
             item, steps = grid.per_item(np.arange(grid.shape[0])), Coarsened(coding, 0)._steps[1:]
-            on = [grid.by_item(own.is_value(item, grid.values)) * (own.coding.step != coding.step) for own in steps]
-            found.append(np.array(on) / np.maximum(counts, 1))
+            found.append(
+                [grid.by_item(own.is_value(item, grid.values)) * (own.coding.step != coding.step) for own in steps]
+            )
         return np.array(found)
 
     def has_extras(self, responses: Responses) -> Array:
-        return self._shares_on_steps(responses) > 0
+        return responses.summed(self._counts_on_steps) > 0
 
     def start_extras(self, responses: Responses, means: Array) -> Array:
         # Each step's values hold those rounded to it, and their part of those rounded to any other.
         sizes = np.array([each.coding.step for each in self._steps]).T
         ratios = np.round(sizes / sizes[:, :1]).astype(int)
         reach = ratios[:, None] / np.lcm(ratios[:, :, None], ratios[:, None])
-        seen = self._shares_on_steps(responses).mT
+        seen = (self._counts_on_steps(responses) / np.maximum(responses.item_counts, 1)[:, None]).mT
         shares = np.linalg.pinv(reach) @ np.concatenate([np.ones((*seen.shape[:2], 1)), seen], -1)[..., None]
         shares = np.maximum(shares[..., 0], 0.02).mT
         return shares[:, 1:] / shares[:, :1]

@@ -83,7 +83,7 @@ class Heaped(Family):
         return np.array([[grid.by_item(heap == k) for k in range(len(self._places))] for grid, heap in found])
 
     def has_extras(self, responses: Responses) -> Array:
-        return np.hstack([self.inner.has_extras(responses), self._counts(responses) > 0])
+        return np.hstack([self.inner.has_extras(responses), responses.summed(self._counts) > 0])
 
     def start_extras(self, responses: Responses, means: Array) -> Array:
         odds = 0.7 * self._counts(responses) / np.maximum(responses.item_counts, 1)[:, None]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
@@ -18,7 +20,7 @@ _BAND = 500
 
 def cluster_scores(problem: Problem, x: Array, starts: Starts | None = None) -> Matrix:
     """(free parameters, units): the weighted scores, summed by `Persons.cluster_sums`."""
-    summed = unit_scores(problem.objective, problem.batches, x, starts)
+    summed = problem.summed(lambda part: unit_scores(part.objective, part.batches, x, starts))
     return summed.toarray() if summed.nnz > np.prod(summed.shape) / 20 else summed
 
 
@@ -38,6 +40,10 @@ def unit_scores(objective: Objective, batches: Batches, x: Array, starts: Starts
 
 def score_products(problem: Problem, x: Array, starts: Starts | None = None) -> Array:
     """The sum of the outer products of the persons' weighted scores."""
+    return problem.summed(partial(_score_products, x=x, starts=starts))
+
+
+def _score_products(problem: Problem, x: Array, starts: Starts | None) -> Array:
     parts: dict[bytes, tuple[Array, Array]] = {}
     for _, positions, scores in problem.scores(x, starts, for_sandwich=True):
         if positions.tobytes() not in parts:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,12 @@ from scipy.linalg import null_space
 
 from contirt.arrays import Array, Matrix, dense, gram
 from contirt.data.responses import Responses
+from contirt.inference.class_shares import class_shares
 from contirt.inference.covariate_moments import CovariateSample
 from contirt.inference.factorisation import Factorisation
 from contirt.inference.few_clusters import Clusters, Reference
 from contirt.inference.sandwich import cluster_scores, sandwich, score_products
-from contirt.likelihood.batch import design_of
+from contirt.likelihood.batches import Batches
 from contirt.likelihood.passes import Starts
 from contirt.likelihood.problem import Problem
 from contirt.model.parameters import Parameters
@@ -24,6 +24,8 @@ from contirt.model.scale import standardised
 from contirt.model.spec import Spec
 from contirt.model.style import NONE
 from contirt.model.table import ParameterTable
+
+_FROM_PERSONS = ("_sandwich", "cluster_scores", "covariate_sample")  # too costly to find again from partitions
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,21 @@ class Solution:
     pinned: tuple[int, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+        kept = (*self.__dataclass_fields__, *_FROM_PERSONS * (self.responses.pilot is not self.responses))
+        return {name: value for name, value in vars(self).items() if name in kept}
+
+    def finished(self) -> Solution:
+        """Itself. If its persons are in partitions, it first reads what the errors need, while the workers are up."""
+        if self.responses.pilot is not self.responses:
+            _ = self.covariance, self.covariate_moments
+        return self
+
+    @property
+    def in_memory(self) -> Solution:
+        """The same with every person at hand, which diagnostics and workflows need."""
+        if (responses := self.responses.in_memory) is self.responses:
+            return self
+        return replace(self, problem=replace(self.problem, batches=Batches(responses, self.problem.batches.reduction)))
 
     @property
     def responses(self) -> Responses:
@@ -152,7 +168,7 @@ class Solution:
     @cached_property
     def clusters(self) -> Clusters | None:
         """Those of the design, if it has any."""
-        return Clusters.of(self.problem.batches.responses.persons)
+        return Clusters.of(self.problem.batches.responses.design)
 
     @cached_property
     def cluster_scores(self) -> Matrix:
@@ -226,33 +242,14 @@ class Solution:
             variances[position] = 1 / (left if left > 0 else products()[position, position])
         return np.sqrt(np.nan_to_num(np.maximum(variances, 0)))[free]
 
-    @cached_property
-    def _class_designs(self) -> list[tuple[Array, Array]]:
-        """For each group, the design of the class logits, and its persons' weights, which sum to one."""
-        persons = self.responses.persons
-        if not self.table.class_covariates:
-            return [(np.ones((1, 1)), np.ones(1))] * len(self.responses.members)
-        weights = persons.row_weights()
-        return [
-            (design_of(persons.class_covariates[:, members]), weights[members] / weights[members].sum())
-            for members in self.responses.members
-        ]
-
-    def _class_chances(self, parameters: Parameters) -> Iterator[tuple[Array, Array]]:
-        """For each group, (..., classes, persons or 1) chances before any response, and the persons' weights."""
-        for group, (design, weights) in enumerate(self._class_designs):
-            logits = parameters.logits[..., self.table.layout.blocks_of(group), :] @ design
-            scores = np.exp(logits - logits.real.max(-2, keepdims=True))
-            yield scores / scores.sum(-2, keepdims=True), weights
-
     def proportions(self, parameters: Parameters | None = None, *, within_groups: bool = False) -> Array:
         """Each block's share of all persons, or of its group."""
-        sizes = np.array([grid.shape[1] or 1 for grid in self.responses.group_grids])
-        shares = np.ones(len(self.table.blocks)) if within_groups else (sizes / sizes.sum())[self.table.group_of]
-        if not self.table.is_mixture:
+        table, sizes = self.table, self.responses.group_sizes
+        shares = np.ones(len(table.blocks)) if within_groups else (sizes / sizes.sum())[table.group_of]
+        if not table.is_mixture:
             return shares
-        found = self._class_chances(self.parameters if parameters is None else parameters)
-        return shares * np.concatenate([chances @ weights for chances, weights in found], -1)
+        logits = (self.parameters if parameters is None else parameters).logits
+        return shares * class_shares(self.responses, logits, table.layout.classes)
 
     def class_sizes(self) -> Array:
         """Each class's share of all persons."""
@@ -261,10 +258,8 @@ class Solution:
     @cached_property
     def covariate_sample(self) -> CovariateSample:
         """The covariates of each block."""
-        shares = [np.ones(1)] * len(self.table.blocks)
-        if self.table.is_mixture:
-            shares = [each for chances, _ in self._class_chances(self.parameters) for each in chances]
-        return CovariateSample(self.responses, self.table.group_of, shares)
+        logits = self.parameters.logits if self.table.class_covariates else None
+        return CovariateSample(self.responses, self.table.group_of, logits)
 
     @cached_property
     def covariate_moments(self) -> tuple[Array, Array]:
@@ -288,10 +283,9 @@ class Solution:
     @cached_property
     def lowest_psi(self) -> Array:
         """(blocks, items): the least ψ that any fitted person has."""
-        lowest, trends = np.zeros(self.parameters.psi.shape), self.parameters.trends.psi
-        for block, group in enumerate(self.table.group_of if trends.size else ()):
-            moderators = self.responses.persons.moderators[:, self.responses.members[group]]
-            lowest[block] = [(trend @ moderators).min() for trend in trends[block].T]
+        if not (trends := self.parameters.trends.psi).size:
+            return self.parameters.psi
+        lowest = self.responses.summed(partial(_least_trends, trends=trends, group_of=self.table.group_of), np.minimum)
         return self.parameters.psi * np.exp(lowest)
 
     @property
@@ -305,6 +299,13 @@ class Solution:
         return (
             standardised(self.table, parameters, *(moments or self.covariate_moments)) if self.has_paths else parameters
         )
+
+
+def _least_trends(responses: Responses, trends: Array, group_of: Array) -> Array:
+    """(blocks, items): the least that the (blocks, moderators, items) trends add for any person."""
+    moderators = [responses.persons.moderators[:, members] for members in responses.members]
+    pairs = zip(trends, group_of, strict=True)
+    return np.array([[(trend @ moderators[group]).min(initial=np.inf) for trend in own.T] for own, group in pairs])
 
 
 def _within(inverse: Array, normals: Array) -> Array:

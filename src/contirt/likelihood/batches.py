@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import attrgetter
 
 import numpy as np
 
 from contirt.arrays import Array, spans
 from contirt.data.grid import DenseGrid, Grid
-from contirt.data.responses import Responses
+from contirt.data.responses import Responses, Result
 from contirt.families import Family, family_of
 from contirt.likelihood.batch import (
     Batch,
@@ -70,7 +71,7 @@ class Batches:
         """Roughly each item's mean logit. Taking it off keeps sums of squares from cancelling."""
         if self.responses.moments:
             return self.responses.moments.mean
-        sample = self.responses.grid.sample(20_000)
+        sample = self.responses.pilot.grid.sample(20_000)
         logits = np.nan_to_num(self.responses.coding.moved_inside(sample))
         return sample.by_item(logits) / np.maximum(sample.item_counts, 1)
 
@@ -81,7 +82,34 @@ class Batches:
             products = np.eye(1 + len(moments.mean))
             products[1:, 1:] = moments.cov
             return [batch_from_products(moments.n * products, self.centre)]
-        return [batch for group in self._groups() for batch in group.reduced(self.reduction)]
+        if self.responses.pilot is self.responses:
+            return [batch for group in self._groups(self.centre) for batch in group.reduced(self.reduction)]
+        assert self.is_at_hand
+        if self.reduction.by_totals:
+            return self.summed(attrgetter("reduced"))
+        products = self.summed(partial(Batches._products, centre=self.centre))
+        return [batch_from_products(each, self.centre, group) for group, each in enumerate(products)]
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether `reduced` fits in memory, as it does for partitions only if their persons reduce to a few."""
+        responses, reduction = self.responses, self.reduction
+        reduces = reduction.by_totals or (reduction.by_products and responses.is_linear)
+        return responses.pilot is responses or (reduces and responses.is_complete)
+
+    def summed(self, function: Callable[[Batches], Result]) -> Result:
+        """As `Responses.summed`."""
+        if self.responses.pilot is self.responses:
+            return function(self)
+        reduction = self.reduction
+        return self.responses.summed(lambda part: function(Batches(part, reduction)))
+
+    def _products(self, centre: Array) -> Array:
+        size = 1 + len(self.responses.persons.covariates) + len(centre)
+        products = np.zeros((len(self.responses.members), size, size))
+        for group in self._groups(centre):
+            products[group.place] = cross_products(group.of_persons())
+        return products
 
     @cached_property
     def stacked(self) -> list[Batch]:
@@ -94,15 +122,16 @@ class Batches:
         if all(batch.persons is not None for batch in self.reduced):
             yield from self.reduced
         else:
-            yield from (batch for group in self._groups() for batch in group.of_persons())
+            yield from (batch for group in self._groups(self.centre) for batch in group.of_persons())
 
-    def _groups(self) -> Iterator[_Group]:
+    def _groups(self, centre: Array) -> Iterator[_Group]:
         responses = self.responses
         for place, (coding, grid, members) in enumerate(
             zip(responses.codings, responses.group_grids, responses.members, strict=True)
         ):
             positions = np.arange(members.stop) if isinstance(members, slice) else members
-            yield _Group(responses, self.centre, place, family_of(coding, self.reduction.correlated), grid, positions)
+            if len(positions):
+                yield _Group(responses, centre, place, family_of(coding, self.reduction.correlated), grid, positions)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from contirt.arrays import Array, Matrix
-from contirt.data.responses import Responses
+from contirt.data.responses import Responses, Result
 from contirt.data.wide import side_by_side
 from contirt.likelihood.batches import Batches, Reduction
 from contirt.likelihood.integration import Integration
 from contirt.likelihood.joint.objective import JointObjective, samples_of, takes_occasions
 from contirt.likelihood.objective import Objective
+from contirt.likelihood.partitioned import PartitionedObjective
 from contirt.likelihood.passes import Pass, Starts
 from contirt.likelihood.prior import Prior
 from contirt.likelihood.reduced import objective_of
@@ -49,6 +50,20 @@ class Problem:
         """The data."""
         return self.stacked or self.batches.responses
 
+    @property
+    def pilot(self) -> Problem:
+        """That of `Responses.pilot`, or itself if its batches are at hand."""
+        if self.batches.is_at_hand:
+            return self
+        return replace(self, batches=Batches(self.responses.pilot, self.batches.reduction))
+
+    def summed(self, function: Callable[[Problem], Result]) -> Result:
+        """As `Responses.summed`. The parts of a table in partitions have no priors."""
+        if self.responses.pilot is self.responses:
+            return function(self)
+        table, integration = self.table, self.integration
+        return self.batches.summed(lambda batches: function(Problem(table, batches, integration)))
+
     @cached_property
     def objective(self) -> Objective:
         """The log-likelihood, with any priors."""
@@ -60,6 +75,8 @@ class Problem:
             cells, reduced = replace(self.table.join, layout=cells.layout).cells(cells), None
         if is_joint(self.table):
             return JointObjective(cells, (), self.integration, samples=samples_of(self.batches, self.table.whole))
+        if not self.batches.is_at_hand:
+            return PartitionedObjective(cells, (), self.integration, reduced=reduced, source=self.batches)
         return objective_of(cells, reduced, self.batches.stacked, self.integration)
 
     @property

@@ -27,7 +27,7 @@ SLOPE, LEVEL, NOISE = range(3)  # in the order of `ITEM_PARAMETERS`
 
 def wants_pooling(responses: Responses) -> bool:
     """What `pool="auto"` chooses."""
-    counts, sizes = responses.item_counts, np.array([each.shape[1] for each in responses.group_grids])
+    counts, sizes = responses.item_counts, responses.group_sizes
     overall = counts.sum(0) < min(50, responses.nobs / 2)
     within = (counts < np.minimum(50, sizes[:, None] / 2))[counts > 0]  # each group has its own ψ
     return len(overall) >= 10 and bool(overall.any() or within.mean() > 0.5)
@@ -96,10 +96,8 @@ class Bank:
                     parts.append((kind, _combination(own, weights, places, table.free.cells.size)))
         kinds = np.array([kind for kind, _ in parts])
         order = np.arange(len(parts) * count).reshape(len(parts), count).T.ravel()
-        by_cell, is_log = (
-            sparse.vstack([part for _, part in parts], format="csr")[order],
-            np.tile(kinds != LEVEL, count),
-        )
+        by_cell = sparse.vstack([part for _, part in parts], format="csr")[order]
+        is_log = np.tile(kinds != LEVEL, count)
         logs, plain = (sparse.diags_array(1.0 * chosen) @ by_cell for chosen in (is_log, ~is_log))
         fixed = np.where((table.free.cells < 0) & np.isfinite(table.values.cells), table.values.cells, 0.0).ravel()
         offset = logs @ np.log(abs(fixed) + (fixed == 0)) + plain @ fixed
@@ -144,7 +142,8 @@ def _gaps(table: ParameterTable, responses: Responses, spec: Spec, factor: int, 
         found.append((unit[positions[differs]] - unit[base[differs]]) / size)
     direct = free.coefs[:, table.layout.factors + 1 :][..., items]
     if (is_free := direct >= 0).any():
-        sds = responses.persons.covariates[:, responses.persons.counted].std(1)[np.nonzero(is_free)[1]]
+        persons = responses.pilot.persons
+        sds = persons.covariates[:, persons.counted].std(1)[np.nonzero(is_free)[1]]
         found[1] = sparse.vstack([found[1], sparse.diags_array(2 * sds / _WIDE_LEVEL) @ unit[direct[is_free]]], "csr")
     if table.layout.moderators:
         found[1] = sparse.vstack([found[1], *_trend_gaps(table, factor, items)], "csr")

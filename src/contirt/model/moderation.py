@@ -57,13 +57,20 @@ def nesting_trends(parameters: Parameters, is_loosened: bool) -> Array | None:
 def seen_terms(responses: Responses) -> Array:
     """(groups, terms, items): whether an item's respondents vary enough in a term, beyond the terms before it."""
     found = []
-    for grid, members in zip(responses.group_grids, responses.members, strict=True):
-        design = np.vstack([np.ones(grid.shape[1]), responses.persons.moderators[:, members]])
-        answered = grid.matrix(1.0 * ~np.isnan(grid.values))
-        left = (answered @ (design[:, None] * design).reshape(-1, grid.shape[1]).T).T.reshape(*[len(design)] * 2, -1)
+    for left in responses.summed(_term_products):
         seen = np.empty(left.shape[1:], dtype=bool)
-        for term in range(len(design)):
+        for term in range(len(left)):
             seen[term] = left[term, term] > (_LEAST_SPREAD if term else 0)
             left = left - left[term, :, None] * left[term] / np.where(seen[term], left[term, term], np.inf)
         found.append(seen[1:])
+    return np.array(found)
+
+
+def _term_products(responses: Responses) -> Array:
+    """(groups, 1 + terms, 1 + terms, items): sums over each item's respondents."""
+    found = []
+    for grid, members in zip(responses.group_grids, responses.members, strict=True):
+        design = np.vstack([np.ones(grid.shape[1]), responses.persons.moderators[:, members]])
+        products = (design[:, None] * design).reshape(len(design) ** 2, -1)
+        found.append((grid.matrix(1.0 * ~np.isnan(grid.values)) @ products.T).T.reshape(*[len(design)] * 2, -1))
     return np.array(found)

@@ -69,7 +69,7 @@ def treated_as_anchors(
     known = anchors.coding.index.isin(responses.coding.index) & anchors.families[0].has_variance
     if responses.moments or not known.any():
         return treated(responses, boundary, rounding, heaps)
-    responses = replace(responses, coding=with_steps_of(responses.coding, responses.grid, anchors.coding))
+    responses = replace(responses, coding=with_steps_of(responses.coding, responses.pilot.grid, anchors.coding))
     if isinstance(rounding, str) and rounding == "auto" and boundary != "half_step":
         coarsest = (anchors.coding.step / (anchors.coding.high - anchors.coding.low))[known].max()
         is_alike = all((each.step <= coarsest * (each.high - each.low) * 1.001).all() for each in responses.codings)

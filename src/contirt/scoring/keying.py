@@ -48,7 +48,7 @@ def require_keyed(solution: Solution, anchors: Collection[Hashable], remedy: str
     """Refuse those of `anchors` whose fixed slopes the responses contradict."""
     if not anchors:
         return
-    responses, table, parameters = solution.responses, solution.table, solution.parameters
+    responses, table, parameters = solution.responses.pilot, solution.table, solution.parameters
     items, loadings = responses.coding.index, parameters.loadings[0]
     has_b = (table.free.intercepts < 0).all(0)
     # Classes with difficulties of their own can make any two items correlate negatively.
@@ -74,7 +74,7 @@ def require_keyed(solution: Solution, anchors: Collection[Hashable], remedy: str
 
 def rasch_cautions(solution: Solution) -> list[ContirtWarning]:
     """A warning of items that run against the rest, which a Rasch model cannot show by a negative slope."""
-    responses, found = solution.responses, np.zeros(solution.table.layout.items, dtype=bool)
+    responses, found = solution.responses.pilot, np.zeros(solution.table.layout.items, dtype=bool)
     grids = _standardised_groups(responses)
     for slopes in solution.parameters.loadings[0].T:
         found |= _agreement(solution, grids, np.sign(slopes)) < 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +12,9 @@ import pandas as pd
 
 from contirt.arrays import Array
 from contirt.data.columns import as_frame, locate, lookalike, misreading, plain, with_products
-from contirt.data.frames import as_pandas
+from contirt.data.frames import as_pandas, is_dask
 from contirt.data.grid import Grid, SparseGrid
+from contirt.data.partitioned.tasks import Partitions
 from contirt.data.persons import Persons
 from contirt.data.predictors import Covariates
 from contirt.data.responses import Responses
@@ -30,10 +31,31 @@ def chosen_responses(
     """New `data` if there is any, else the `fitted` persons. `what` names the request, for an error."""
     if data is not None:
         return read_new(model, data, covariates=covariates, block=block)
+    require_fitted(fitted, what, block)
+    return fitted.in_memory.as_given
+
+
+def require_fitted(fitted: Responses, what: str, block: Hashable | None) -> None:
+    """Refuse `what` of the fitted persons, if there are none or they are to be put in a `block`."""
     if block is not None:
         raise ModelError("block= names the group of new data. Give the data too, or leave it out.")
     fitted.require_persons(what)
-    return fitted.as_given
+
+
+def by_person(
+    table: Callable[[Responses], pd.DataFrame],
+    model: ScoringModel,
+    data: Any,
+    *,
+    covariates: bool,
+    block: Hashable | None = None,
+) -> Any:
+    """A table in which each person's or cluster's rows depend on their own responses alone. It is lazy if `data` is."""
+    if not is_dask(data):
+        return table(read_new(model, data, covariates=covariates, block=block))
+    if (unit := list(model.roles.unit)) and all(name in data.columns for name in unit):
+        data = data.shuffle(on=unit)
+    return Partitions(data).mapped(lambda frame, _: table(read_new(model, frame, covariates=covariates, block=block)))
 
 
 _FARTHEST = 100  # SDs

@@ -1,0 +1,1 @@
+"""Tables that stay in the partitions of a Dask DataFrame."""
