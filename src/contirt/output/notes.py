@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,12 +11,11 @@ from contirt.data.responses import Responses
 from contirt.data.treatment import TREATMENTS
 from contirt.diagnostics.habits import has_marked_style, marked_habits
 from contirt.errors import DataError, ModelError, listed, shown
-from contirt.estimation.estimate import estimate
 from contirt.estimation.verdict import cautions
-from contirt.inference.likelihood_ratio import likelihood_ratio
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
 from contirt.model.spec import CRM, GROUP_EQUAL, Spec
+from contirt.output.configural import configural_test
 
 
 def model_title(solution: Solution) -> str:
@@ -42,26 +40,27 @@ def notes(quantities: Quantities) -> list[str]:
         *warnings,
         *_item_notes(quantities),
         *_data_notes(solution),
-        *habit_notes(solution),
+        *_habit_notes(solution),
         *_moderator_notes(solution),
         *_block_notes(solution),
     ]
-
-
-def stated_pvalue(pvalue: float) -> str:
-    """A p-value as a sentence gives it."""
-    return "p < 0.001" if pvalue < 0.001 else f"p = {pvalue:.3f}"
 
 
 def _percent(share: float) -> str:
     return f"{share:.1%}" if share >= 0.001 else "under 0.1%"
 
 
-def _item_notes(quantities: Quantities) -> Iterator[str]:
-    solution, coding = quantities.solution, quantities.solution.responses.coding
+def opposed_items(quantities: Quantities) -> Array:
+    """Which items have a negative loading where a positive one is expected."""
+    solution = quantities.solution
     slopes = solution.parameters.slopes[:, solution.table.variables.observed, : len(solution.table.factors)]
     against = ((slopes < 0) & quantities.items.loads).any((0, 2))
-    if (against := against & ~coding.unbounded & (not solution.spec.rotation)).any():
+    return against & ~solution.responses.coding.unbounded & (not solution.spec.rotation)
+
+
+def _item_notes(quantities: Quantities) -> Iterator[str]:
+    solution, coding = quantities.solution, quantities.solution.responses.coding
+    if (against := opposed_items(quantities)).any():
         yield f"These items run against theta, so their a and alpha are negative: {listed(coding.index[against], 30)}."
     if coding.reverse.any():
         yield f"Reversed before fitting: {listed(coding.index[coding.reverse], 30)}."
@@ -97,15 +96,10 @@ def design_phrases(solution: Solution) -> Iterator[str]:
         yield f"{count:,} {'stratum' if count == 1 else 'strata'} by {roles.strata}"
 
 
-def _data_notes(solution: Solution) -> Iterator[str]:
-    responses, persons, coding = solution.responses, solution.responses.persons, solution.responses.coding
-    if responses.moments:
-        yield "Fitted to moments of the logits."
-        return
-    answered = responses.grid.person_counts > 0
+def left_out(responses: Responses) -> Iterator[str]:
+    """How many rows are not in the likelihood, and why."""
+    persons, repeats, answered = responses.persons, responses.repeats, responses.grid.person_counts > 0
     no_group = answered & (False if persons.group is None else persons.group < 0)
-    if repeats := responses.repeats:
-        yield f"The table's {len(repeats.table):,} rows are repeated by their frequencies. Counts include the copies."
     for count, reason in (
         (len(repeats.table) - len(np.unique(repeats.rows)) if repeats else 0, "a frequency of zero"),
         ((~answered).sum(), "no responses"),
@@ -118,6 +112,16 @@ def _data_notes(solution: Solution) -> Iterator[str]:
     ):
         if count:
             yield f"{count:,} {'row' if count == 1 else 'rows'} with {reason} {'is' if count == 1 else 'are'} left out."
+
+
+def _data_notes(solution: Solution) -> Iterator[str]:
+    responses, persons, coding = solution.responses, solution.responses.persons, solution.responses.coding
+    if responses.moments:
+        yield "Fitted to moments of the logits."
+        return
+    if repeats := responses.repeats:
+        yield f"The table's {len(repeats.table):,} rows are repeated by their frequencies. Counts include the copies."
+    yield from left_out(responses)
     given = responses.item_counts.sum()
     if missing := responses.nobs * len(coding.items) - given:
         share = _percent(missing / (missing + given))
@@ -125,7 +129,7 @@ def _data_notes(solution: Solution) -> Iterator[str]:
     if count := responses.bound_counts.sum():
         step, share = _steps(responses, responses.bound_counts.sum(1) > 0), _percent(count / given)
         yield f"Responses on a bound: {count:,} ({share}; {step}). They are {TREATMENTS[coding.boundary]}."
-    yield from step_notes(solution)
+    yield from _step_notes(solution)
     if solution.clusters:
         df = float(solution.clusters.overall.df)
         design = "the number of clusters" if persons.stratum is None else "the stratified design"
@@ -137,7 +141,7 @@ def _steps(responses: Responses, chosen: Array) -> str:
     return f"step {steps[0]:.4g}" + (f" to {steps[-1]:.4g}" if len(steps) > 1 else "")
 
 
-def step_notes(solution: Solution) -> Iterator[str]:
+def _step_notes(solution: Solution) -> Iterator[str]:
     """What was made of the scale's resolution, and of items whose curves are not the usual ones."""
     responses, coding, family = solution.responses, solution.responses.coding, solution.table.family
     if coding.rounding:
@@ -155,6 +159,14 @@ def step_notes(solution: Solution) -> Iterator[str]:
             "A person's style is Normal(0, 1). One unit of it multiplies their logits by exp(kappa) and their residual "
             "SDs by exp(tau). Item parameters are those at a style of 0."
         )
+    yield from coarser_steps(responses)
+    if (ogives := family.names == "ogive").any():
+        yield f"To have correlated residuals, {listed(coding.index[ogives])} follow the normal ogive Phi(eta / 1.702)."
+
+
+def coarser_steps(responses: Responses) -> Iterator[str]:
+    """The items and groups that have a step of their own."""
+    coding = responses.coding
     coarser = coding.coarser()
     for step in np.unique(coding.step[coarser]):
         yield f"A coarser step of {step:.4g} was found for {listed(coding.index[coarser & (coding.step == step)])}."
@@ -162,11 +174,9 @@ def step_notes(solution: Solution) -> Iterator[str]:
         own = (steps != coding.step) & (responses.item_counts[responses.persons.roles.groups.index(group)] > 0)
         for step in np.unique(steps[own]):
             yield f"Group {shown(group)} answered {listed(coding.index[own & (steps == step)])} in steps of {step:.4g}."
-    if (ogives := family.names == "ogive").any():
-        yield f"To have correlated residuals, {listed(coding.index[ogives])} follow the normal ogive Phi(eta / 1.702)."
 
 
-def habit_notes(solution: Solution) -> Iterator[str]:
+def _habit_notes(solution: Solution) -> Iterator[str]:
     """The ways of using the scale that the responses show, and the fit leaves out."""
     where = "" if solution.spec.preset is CRM else " in ct.crm"
     for option, values, share in marked_habits(solution.responses):
@@ -193,7 +203,7 @@ def _moderator_notes(solution: Solution) -> Iterator[str]:
         yield f"The same for everyone: {_shared(spec)}."
         if not solution.table.one_scale:
             yield "No shared alpha and b link persons who differ in the moderators, so their scores cannot be compared."
-        yield from _sharing_test(solution)
+        yield from _sharing_notes(solution)
 
 
 def _shared(spec: Spec) -> str:
@@ -229,10 +239,10 @@ def _block_notes(solution: Solution) -> Iterator[str]:
     if table.borrows[table.answered].any():
         thin = solution.responses.coding.index[(table.borrows & table.answered).any(0)]
         yield f"Where a group has under 5 responses to an item, it takes another group's parameters: {listed(thin)}."
-    yield from _sharing_test(solution)
+    yield from _sharing_notes(solution)
 
 
-def _sharing_test(solution: Solution) -> Iterator[str]:
+def _sharing_notes(solution: Solution) -> Iterator[str]:
     spec = solution.spec
     if spec.pool and spec.equal and not spec.classes:
         yield "The sharing is untested. ct.dif(fit) tests it item by item."
@@ -242,19 +252,16 @@ def _sharing_test(solution: Solution) -> Iterator[str]:
 
 def _configural_note(solution: Solution) -> str:
     try:
-        if solution.spec.growth:  # it is the sharing that is to be tested, and not the growth
-            solution = estimate(solution.responses, replace(solution.spec, growth=0))
-        configural = estimate(solution.responses, replace(solution.spec, equal=(), engine="native"), near=solution)
+        test = configural_test(solution)
     except (DataError, ModelError) as error:
         return f"The sharing is untested, because the configural model cannot be fitted: {error}"
-    test = likelihood_ratio(solution, configural)
-    if np.isnan(test.pvalue) or not configural.converged:
+    if test is None:
         return "The sharing cannot be tested against the configural model."
     verdict = "The data does not reject the sharing."
     if test.pvalue < 0.05:
         search = "fit.score_test()" if solution.spec.preset.is_lavaan else "ct.dif(fit)"
         verdict = f"The data rejects the sharing, so do not read differences in theta off this model before {search}."
-    pvalue = stated_pvalue(test.pvalue)
+    pvalue = "p < 0.001" if test.pvalue < 0.001 else f"p = {test.pvalue:.3f}"
     scaled = "scaled " if solution.spec.se == "robust" else ""
     difference = f"{scaled}chi2 difference = {test.statistic:.2f} on {test.df} df"
     return f"Against the configural model: {difference}, {pvalue}. {verdict}"

@@ -190,10 +190,15 @@ def r_squared(solution: Solution) -> pd.Series:
     return by_variable(solution, parts)
 
 
+def standardised_loadings(solution: Solution) -> Array:
+    """(blocks, items, factors); zero where an item is no indicator."""
+    table, cells = solution.table, standardise(solution.parameters, solution.covariate_moments[1])
+    return np.where(table.measures, cells.slopes[:, table.variables.observed, : len(table.factors)], 0.0)
+
+
 def loadings(solution: Solution) -> pd.DataFrame:
     """The table of `loadings()`."""
-    table, cells = solution.table, standardise(solution.parameters, solution.covariate_moments[1])
-    values = np.where(table.measures, cells.slopes[:, table.variables.observed, : len(table.factors)], 0.0)
+    table, values = solution.table, standardised_loadings(solution)
     shown, index = table.measures.any((0, 2)) & table.answered, solution.responses.coding.index
     columns = pd.Index(table.factors, name="factor")
     return by_variable(solution, [pd.DataFrame(v[s], index[s], columns) for v, s in zip(values, shown, strict=True)])

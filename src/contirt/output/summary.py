@@ -45,7 +45,7 @@ class Summary:
 
         parts = [self.title]
         for title, table in self.tables.items():
-            header, rows, labels = cells_of(table)
+            header, rows, labels = _cells_of(table)
             aligns = {"data_aligns": ["l"] * labels + ["r"] * (len(rows[0]) - labels)}
             style = {"colsep": "  ", "table_dec_above": "-", "table_dec_below": None, "title_align": "l", **aligns}
             lines = SimpleTable([header, *rows] if header else rows, txt_fmt=style).as_text().splitlines()
@@ -62,7 +62,7 @@ class Summary:
 
         parts = [f"<h3>{escape(self.title)}</h3>"]
         for title, table in self.tables.items():
-            header, rows, _ = cells_of(table)
+            header, rows, _ = _cells_of(table)
             escaped = [[escape(cell) for cell in row] for row in rows]
             parts.append(SimpleTable(escaped, [escape(cell) for cell in header] or None, title=escape(title)).as_html())
         return "\n".join([*parts, "<ul>", *(f"<li>{escape(note)}</li>" for note in self.notes), "</ul>"])
@@ -71,17 +71,17 @@ class Summary:
     _repr_html_ = as_html
 
 
-def cells_of(table: pd.DataFrame) -> tuple[list[str], list[list[str]], int]:
+def _cells_of(table: pd.DataFrame) -> tuple[list[str], list[list[str]], int]:
     """A table as text: its header (none if its one column has no name), its rows, and how many columns are labels."""
     labelled = not isinstance(table.index, pd.RangeIndex) or table.index.name is not None
     labels = [table.index.get_level_values(level) for level in range(table.index.nlevels)] if labelled else []
     columns = [[str(label) for label in level] for level in labels]
-    columns += [[format_value(value, str(name)) for value in column] for name, column in table.items()]
+    columns += [[_formatted(value, str(name)) for value in column] for name, column in table.items()]
     header = [str(level.name or "") for level in labels] + [str(name) for name in table.columns]
     return header if any(header) else [], [list(row) for row in zip(*columns, strict=True)], len(labels)
 
 
-def format_value(value: Any, column: str = "") -> str:
+def _formatted(value: Any, column: str = "") -> str:
     """A number as a table shows it."""
     if not isinstance(value, float | np.floating):
         return str(value)

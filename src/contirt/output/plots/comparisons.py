@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from contirt.arrays import Array
 from contirt.output.plots.canvas import (
     BLUE,
     GREY,
     MOST_NAMES,
+    SKY,
     VERMILION,
     add_labels,
     add_legend,
@@ -65,3 +67,17 @@ def plot_class_selection(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.ticklabel_format(axis="y", useOffset=False, style="plain")
     add_legend(ax, entries)
     return add_labels(ax, "Choosing the number of classes", "Number of classes", "Criterion (lower is better)")
+
+
+def plot_changes(changes: Array, is_clear: Array, ax: Axes | None = None) -> Axes:
+    """A histogram of the persons' changes, with the clear ones apart."""
+    ax, edges = prepared(ax), np.histogram_bin_edges(changes, int(np.clip(2 * len(changes) ** (1 / 3), 5, 40)))
+    unclear, everyone = (np.histogram(each, edges)[0] for each in (changes[~is_clear], changes))
+    entries = [
+        (ax.stairs(everyone, edges, baseline=unclear, fill=True, color=VERMILION), "Clear change"),
+        (ax.stairs(unclear, edges, fill=True, color=SKY), "No clear change"),
+    ]
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.set_ylim(0, 1.05 * everyone.max())
+    add_legend(ax, entries)
+    return add_labels(ax, "Change", "Change in the score", "Persons")
