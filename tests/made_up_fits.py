@@ -39,6 +39,14 @@ _STEEP = item_table(4).assign(alpha=2.2)
 _PANEL = panel(_STEEP, 120, seed=6, gain=0.2, spread=0.5, dropout=0.15).iloc[:, :6].round()
 _DIARY = diary(_STEEP, 1 + np.arange(50) % 11, habit=0.9).iloc[:, :5].round()
 _OVER_TIME = {"person": "id", "time": "time"}
+_OUTCOMES = _TWO.assign(age=_AGE, income=_THETA + _RNG.normal(size=N), region=_GROUP)
+_WAVES = panel(1, N, times=(0, 1, 2, 3), spread=0.5).pivot(index="id", columns="time", values="q1")
+_WAVES = _WAVES.add_prefix("w").rename_axis(index=None, columns=None)
+
+
+def _two_exploratory_factors(data, **options):
+    return ct.efa(data, factors=2, **options).fits[2]
+
 
 KINDS = {
     "plain": (ct.crm, _SIX, {"engine": "native"}),
@@ -100,6 +108,28 @@ KINDS = {
     ),
     "style": (ct.crm, styled(6, N)[0].assign(region=_GROUP), {"style": True, "group": "region"}),
     "habits": (ct.crm, with_habits(_SIX[["q1", "q2", "q3", "q4"]]), {"heaps": [50], "rounding": [5, 10]}),
+    "pooled": (ct.crm, with_gaps(responses(12, N), 0.5), {"pool": True}),
+    "sem": (
+        ct.sem,
+        _OUTCOMES,
+        {
+            "model": _FACTORS + "g ~ one*f\nincome ~ two*g + f + age\nindirect := one*two\none + two == 0.6",
+            "group": "region",
+            "group_equal": ["loadings", "intercepts"],
+        },
+    ),
+    "sem_growth": (ct.growth, _WAVES, {"model": "i =~ 1*w0 + 1*w1 + 1*w2 + 1*w3\ns =~ 0*w0 + 1*w1 + 2*w2 + 3*w3"}),
+    "sem_levels": (
+        ct.sem,
+        _DIARY,
+        {"model": "level: 1\nf =~ q1 + q2 + q3 + q4\nlevel: 2\nf =~ q1 + q2 + q3 + q4", "cluster": "id"},
+    ),
+    "efa": (_two_exploratory_factors, several_factors(item_table(8), N, 2)[0], {}),
+    "moderated_occasions": (
+        ct.longitudinal,
+        panel(4, 120, times=(0, 1)).iloc[:, :6].assign(age=lambda data: _AGE[data["id"]]),
+        {**_OVER_TIME, "moderators": "age"},
+    ),
     "one_class": (ct.mixture, _SIX, {"classes": 1, **_MIXTURE}),
 }
 
