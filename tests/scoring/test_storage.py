@@ -10,11 +10,10 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from made_up import BOUNDS, item_table, responses
 from made_up_fits import KINDS, data_of, fit_of
 from pandas.testing import assert_frame_equal
+from scoring.damage import check_damaged
 from scoring.files.write import path_of, results
 from strict import assert_allclose
 
@@ -132,38 +131,7 @@ def test_a_path_is_needed():
         ct.load(None)
 
 
-LEAVES = st.none() | st.booleans() | st.integers(-2, 9) | st.integers() | st.floats() | st.text(max_size=3)
-TYPED = st.fixed_dictionaries(
-    {
-        "type": st.sampled_from(["tuple", "float", "decimal", "fraction", "uuid", "timestamp", "period", "interval"]),
-        "value": LEAVES | st.lists(LEAVES, max_size=3),
-    }
-)
-DELETE = object()
-
-
-@settings(max_examples=500, derandomize=True, deadline=None, database=None)
-@given(
-    st.sampled_from(KEPT),
-    st.randoms(use_true_random=True),
-    LEAVES | st.floats(-9, 9) | TYPED | st.lists(LEAVES) | st.just(DELETE),
-)
-def test_a_damaged_file_is_refused_or_scores(tmp_path_factory, original, random, value):
-    document = json.loads(original.read_text())
-    holder, key = document, random.choice([*document, *["blocks"] * 20, *["items"] * 8])
-    while isinstance(inner := holder[key], list | dict) and inner and random.random() < 0.95:
-        holder, key = inner, random.choice(list(inner) if isinstance(inner, dict) else range(len(inner)))
-    if value is DELETE:
-        del holder[key]
-    else:
-        holder[key] = value
-    path = tmp_path_factory.getbasetemp() / "damaged.json"
-    path.write_text(json.dumps(document))
-    try:
-        calibration = ct.load(path)
-    except ct.DataError as error:
-        assert "damaged.json" in str(error)
-        return
-    scores = calibration.theta(calibration.simulate(4, random_state=0))
-    assert np.isfinite(scores[scores["n_items"] > 0].drop(columns="block", errors="ignore")).all(axis=None)
-    assert calibration.expected_score(0.0).notna().any()
+@pytest.mark.parametrize("path", KEPT, ids=lambda path: path.stem)
+def test_a_damaged_file_is_refused_or_works(path, tmp_path):
+    for seed in range(5):
+        check_damaged(path, seed, tmp_path)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import replace
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from contirt.errors import DataError
 from contirt.families import family_of
 from contirt.files import write_atomically
 from contirt.model.blocks import block_names
+from contirt.model.links import moderated
 from contirt.model.parameters import Layout
 from contirt.scoring.migrations import MIGRATIONS
 from contirt.scoring.model import ScoringModel
@@ -25,6 +26,7 @@ from contirt.scoring.names import decode_name, encode_name
 from contirt.scoring.stored_units import with_units, write_units
 from contirt.scoring.stored_values import (
     LARGEST,
+    read_array,
     read_cells,
     read_labels,
     read_names,
@@ -46,6 +48,7 @@ _ITEM_FIELDS = {
     "binary": bool,
     "unbounded": bool,
 }
+_FLAGS = ("direct", "one_scale", "rounding", "by_quadrature", "style")
 _MOST_STYLE = 10
 _OVER_TIME = ("lags", "repeats")
 _BLOCK_FIELDS = ("proportions", "available", "covariate_mean", "covariate_cov")
@@ -63,7 +66,7 @@ def save_model(model: ScoringModel, path: str | os.PathLike[str]) -> None:
         "heaps": coding.heaps,
         "style": bool(layout.styled),
         "by_quadrature": model.by_quadrature,
-        "least_psi": None if model.least_psi is None else model.least_psi.tolist(),
+        "least_psi": with_gaps(model.least_psi),
         "factors": list(model.factors),
         "one_scale": model.one_scale,
         "group": encode_name(roles.group),
@@ -72,7 +75,7 @@ def save_model(model: ScoringModel, path: str | os.PathLike[str]) -> None:
         "moderators": _write_covariates(roles.moderators),
         "moderator_origins": roles.moderators.origins,
         "moderator_units": roles.moderators.units,
-        "covariate_trends": None if model.covariate_trends is None else model.covariate_trends.tolist(),
+        "covariate_trends": with_gaps(model.covariate_trends),
         "classes": layout.classes if model.blocks != roles.groups else None,
         "units": None if model.whole is None else write_units(model, model.whole),
         "direct": layout.direct,
@@ -97,14 +100,17 @@ def save_model(model: ScoringModel, path: str | os.PathLike[str]) -> None:
                     for matrix in layout.shapes
                     if matrix not in _OVER_TIME
                 },
-                "steps": coding.group_steps[block].tolist() if block in coding.group_steps else None,
+                "steps": with_gaps(coding.group_steps.get(block)),
             }
-            for place, block in enumerate(
-                np.repeat(np.fromiter(roles.groups, object), layout.classes) if roles.groups else model.blocks
-            )
+            for place, block in enumerate(_stored_names(model))
         ],
     }
     write_atomically(_as_path(path), json.dumps(document, indent=1, allow_nan=False) + "\n")
+
+
+def _stored_names(model: ScoringModel) -> list[Hashable]:
+    """In the file a block goes by its group, if there are groups."""
+    return [group for group in model.roles.groups for _ in range(model.classes)] or list(model.blocks)
 
 
 def _as_path(path: Any) -> Path:
@@ -152,16 +158,14 @@ def _read_covariates(stored: list[dict[str, Any]]) -> Covariates:
 
 def _read_moderators(document: dict[str, Any]) -> Moderators:
     named = _read_covariates(document["moderators"])
-    origins, units = (
-        read_numbers([document], f"moderator_{name}", (len(named.terms),))[0] for name in ("origins", "units")
-    )
+    origins, units = (read_array(document, f"moderator_{name}", len(named.terms)) for name in ("origins", "units"))
     require((units > 0).all(), "a moderator's unit is not positive")
     require(len(set(named.columns)) == len(named.columns), "a moderator is repeated")
     return Moderators(named.columns, named.levels, tuple(origins.tolist()), tuple(units.tolist()))
 
 
 def _read_values(document: dict[str, Any], field: str) -> tuple[float, ...]:
-    values = read_numbers([document], field, (len(document[field]),))[0]
+    values = read_array(document, field, len(document[field]))
     require(isinstance(document[field], list) and (np.diff(values) > 0).all(), f"{field} is not a rising list")
     return tuple(values.tolist())
 
@@ -188,37 +192,51 @@ def _read_coding(document: dict[str, Any]) -> Coding:
     return coding
 
 
-def _read(document: dict[str, Any]) -> ScoringModel:
-    coding, blocks, factors = _read_coding(document), document["blocks"], read_names(document["factors"], "factors")
-    group, count, classes = decode_name(document["group"]), len(coding.items), document["classes"]
-    require(classes is None or (type(classes) is int and classes > 0), "the number of classes is malformed")
-    names = [block["name"] for block in blocks]
-    groups = () if group is None else read_labels(names[:: classes or 1], "blocks")
-    labels = block_names(groups, classes)
-    stated = np.repeat(np.fromiter(groups, object), classes or 1).tolist() if groups else list(labels)
-    require(list(map(decode_name, names)) == stated, "the blocks do not agree with their groups and classes")
-    covariates = _read_covariates(document["covariates"])
-    class_covariates = _read_covariates(document["class_covariates"])
-    if group is not None:
-        require(read_labels([document["group"]], "columns")[0] not in coding.items, "the group's column is an item")
+def _read_roles(document: dict[str, Any], coding: Coding, classes: int) -> Roles:
+    group, groups = None, tuple[Hashable, ...]()
+    if document["group"] is not None:
+        (group,) = read_labels([document["group"]], "columns")
+        groups = read_labels([block["name"] for block in document["blocks"][::classes]], "blocks")
+    covariates, class_covariates = (_read_covariates(document[name]) for name in ("covariates", "class_covariates"))
     moderators = _read_moderators(document)
-    roles = Roles(group, groups, covariates=covariates, class_covariates=class_covariates, moderators=moderators)
-    correlated = read_positions(document["correlated"], count, "correlated")
-    require(all(isinstance(name, str) for name in factors), "a factor's name is not text")
-    require(
-        all(isinstance(document[flag], bool) for flag in ("direct", "one_scale", "rounding", "by_quadrature", "style")),
-        "a flag is not true or false",
+    predictors = {*covariates.columns, *class_covariates.columns, *moderators.columns}
+    require(predictors.isdisjoint(coding.items), "an item is also a predictor")
+    require(group is None or group not in {*coding.items, *predictors}, "the group's column has another role")
+    return Roles(group, groups, covariates=covariates, class_covariates=class_covariates, moderators=moderators)
+
+
+def _read_layout(document: dict[str, Any], coding: Coding, roles: Roles, classes: int) -> Layout:
+    styled = tuple(np.flatnonzero(coding.bounded & document["style"]).tolist())
+    require(not document["style"] or (styled and document["units"] is None), "the style has no items to act on")
+    return Layout(
+        items=len(coding.items),
+        factors=len(document["factors"]),
+        covariates=len(roles.covariates.terms),
+        direct=document["direct"],
+        extras=family_of(coding).extras,
+        correlated=read_positions(document["correlated"], len(coding.items), "correlated"),
+        class_terms=1 + len(roles.class_covariates.terms) if classes > 1 else 0,
+        moderators=len(roles.moderators.terms),
+        classes=classes,
+        styled=styled,
     )
-    size = len(covariates.terms)
-    class_terms, terms = 1 + len(class_covariates.terms) if (classes or 1) > 1 else 0, len(moderators.terms)
-    extras = family_of(coding).extras
-    layout = Layout(count, len(factors), size, document["direct"], extras, correlated, class_terms, terms, classes or 1)
-    layout = replace(layout, styled=tuple(np.flatnonzero(coding.bounded & document["style"]).tolist()))
-    require(not document["style"] or (layout.styled and document["units"] is None), "the style has no items to act on")
+
+
+def _read(document: dict[str, Any]) -> ScoringModel:
+    blocks, factors, classes = document["blocks"], read_names(document["factors"], "factors"), document["classes"]
+    require(all(isinstance(name, str) for name in factors), "a factor's name is not text")
+    require(all(isinstance(document[flag], bool) for flag in _FLAGS), "a flag is not true or false")
+    require(
+        classes is None or (type(classes) is int and 0 < classes <= len(blocks)), "the number of classes is malformed"
+    )
+    coding = _read_coding(document)
+    roles = _read_roles(document, coding, classes or 1)
+    layout = _read_layout(document, coding, roles, classes or 1)
+    count, size, terms = layout.items, layout.covariates, layout.moderators
     model = ScoringModel(
         coding,
         roles,
-        labels,
+        block_names(roles.groups, classes),
         factors,
         read_cells([block | dict.fromkeys(_OVER_TIME, ()) for block in blocks], layout),
         read_numbers(blocks, "covariate_mean", (size,)),
@@ -228,8 +246,12 @@ def _read(document: dict[str, Any]) -> ScoringModel:
         document["one_scale"],
         read_numbers(document["items"], "indicator", kind=bool),
         document["by_quadrature"],
-        None if document["least_psi"] is None else read_numbers([document], "least_psi", (len(blocks), count))[0],
-        read_numbers([document], "covariate_trends", (len(blocks), terms, size))[0] if terms else None,
+        None if document["least_psi"] is None else read_array(document, "least_psi", len(blocks), count),
+        read_array(document, "covariate_trends", len(blocks), terms, size) if terms else None,
+    )
+    require(
+        [decode_name(block["name"]) for block in blocks] == _stored_names(model),
+        "the blocks do not agree with their groups and classes",
     )
     if document["units"] is not None:
         model = with_units(model, document["units"])
@@ -249,6 +271,9 @@ def _check_parameters(model: ScoringModel) -> None:
         and (abs(spreads) > 1 / LARGEST).all(),
         "a parameter is out of range",
     )
+    for each in filter(None, (parameters, model.whole)):
+        for sign in (1, -1):  # an overflow raises
+            moderated(each, sign * np.eye(layout.moderators))
     require((abs(parameters.style) < _MOST_STYLE).all(), "the style is out of range")
     require(not model.too_steep[model.available].any(), "an item is too steep to score")
     require(model.roles.group is not None or model.available.all(), "an item has no parameters")
@@ -260,9 +285,10 @@ def _check_parameters(model: ScoringModel) -> None:
         model.families[0].allows(parameters.extras),
         "the gammas are out of order or do not agree with their items, or odds are negative",
     )
+    require(np.allclose(model.covariate_cov, model.covariate_cov.mT), "covariate_cov is not symmetric")
     residuals = parameters.residual.copy()
     diagonal(residuals)[:] += parameters.psi[:, list(layout.correlated)]
-    for cov in (parameters.disturbance, model.marginal.disturbance, residuals):
+    for cov in (parameters.disturbance, marginal.disturbance, residuals):
         require(
             np.allclose(cov, cov.mT) and (np.linalg.eigvalsh(cov) > 0).all(),
             "a covariance matrix is not positive definite",

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from contirt.arrays import diagonal
 from contirt.data.units import Occasion, Timeline
 from contirt.likelihood.joint.moments import Implied
 from contirt.likelihood.joint.objective import cluster_items
@@ -17,14 +18,16 @@ from contirt.scoring.model import ScoringModel
 from contirt.scoring.names import encode_name
 from contirt.scoring.stored_values import (
     LARGEST,
+    read_array,
     read_cells,
     read_labels,
-    read_names,
-    read_numbers,
     read_positions,
     require,
     with_gaps,
 )
+from contirt.scoring.units import averaged
+
+_STEEPEST = 1e14  # common variance over residual variance, beyond which rounding loses the second
 
 
 def write_units(model: ScoringModel, whole: Parameters) -> dict[str, Any]:
@@ -36,7 +39,7 @@ def write_units(model: ScoringModel, whole: Parameters) -> dict[str, Any]:
         "occasions": timeline and [encode_name(label) for label in timeline.labels],
         "times": timeline and timeline.times,
         "hidden": model.hidden,
-        "covariate_between": None if model.covariate_between is None else model.covariate_between.tolist(),
+        "covariate_between": with_gaps(model.covariate_between),
         **{name: getattr(layout, name) for name in ("factors", "upper", "direct", "correlated")},
         "blocks": [{name: with_gaps(whole.view(name)[k]) for name in layout.shapes} for k in range(len(model.blocks))],
     }
@@ -44,12 +47,12 @@ def write_units(model: ScoringModel, whole: Parameters) -> dict[str, Any]:
 
 def with_units(model: ScoringModel, stored: dict[str, Any]) -> ScoringModel:
     """The model with what that field says."""
-    roles = replace(model.roles, unit=read_names(stored["columns"], "units' columns"))
+    roles = replace(model.roles, unit=read_labels(stored["columns"], "units' columns"))
     hidden = tuple(stored["hidden"])
     count = stored["factors"]
     if stored["occasions"] is not None:
         labels = read_labels(stored["occasions"], "occasions")
-        times = None if stored["times"] is None else tuple(read_numbers([stored], "times", (len(labels),))[0].tolist())
+        times = None if stored["times"] is None else tuple(read_array(stored, "times", len(labels)).tolist())
         timeline = Timeline(read_labels([stored["time"]], "columns")[0], labels, times)
         arms = [] if timeline.column == roles.group else [each[0] for each in roles.groups[:: len(labels)]]  # type: ignore[index]
         groups = tuple(Occasion(arm, label) for arm in arms for label in labels) or labels
@@ -82,8 +85,11 @@ def with_units(model: ScoringModel, stored: dict[str, Any]) -> ScoringModel:
         is_positive and all(np.allclose(m, m.mT) for m in joined.covariance_matrices()),
         "a covariance matrix of the units is not valid",
     )
+    common = ((whole.loadings @ whole.total_effects()) ** 2 * diagonal(whole.disturbance)[:, None]).sum(-1)
+    require((common < _STEEPEST * whole.psi)[whole.psi > 0].all(), "an item is too steep to score")
     if not roles.timeline:
-        model = replace(
-            model, covariate_between=read_numbers([stored], "covariate_between", model.covariate_cov.shape)[0]
-        )
-    return replace(model, roles=roles, blocks=roles.groups or model.blocks, whole=whole, hidden=hidden)
+        model = replace(model, covariate_between=read_array(stored, "covariate_between", *model.covariate_cov.shape))
+    model = replace(model, roles=roles, blocks=roles.groups or model.blocks, whole=whole, hidden=hidden)
+    spreads = np.linalg.eigvalsh(averaged(model).disturbance)
+    require(spreads.min() >= -1e-9 * spreads.max(), "the covariates' covariance matrix is not valid")
+    return model

@@ -15,9 +15,9 @@ from contirt.scoring.names import decode_name
 LARGEST = 1e40
 
 
-def with_gaps(values: Array) -> Any:
-    """As lists, with null for a value that an item does not have."""
-    return np.where(np.isfinite(values), values, np.array(None)).tolist()
+def with_gaps(values: Array | None) -> Any:
+    """As lists, with null for what an item or the model does not have."""
+    return None if values is None else np.where(np.isfinite(values), values, np.array(None)).tolist()
 
 
 def require(condition: Any, problem: str) -> None:
@@ -36,8 +36,13 @@ def read_numbers(records: list[dict[str, Any]], field: str, shape: tuple[int, ..
     return values.astype(kind)
 
 
+def read_array(record: dict[str, Any], field: str, *shape: int) -> Array:
+    """One field of one record."""
+    return read_numbers([record], field, shape)[0]
+
+
 def read_optional(records: list[dict[str, Any]], field: str, absent: Array) -> Array:
-    """The same for a field in which null stands for the values in `absent`."""
+    """As `read_numbers`, for a field in which null stands for the values in `absent`."""
     stored = np.array([record[field] for record in records], dtype=object)
     gaps = np.equal(stored, np.array(None))
     values = read_numbers([{field: row} for row in np.where(gaps, 0.0, stored).tolist()], field, absent.shape)
