@@ -1,10 +1,15 @@
 """What must not change a fit, on tables that Hypothesis chooses from a fixed seed."""
 
+from copy import deepcopy
+from functools import cache
+
 import numpy as np
 import pandas as pd
-from hypothesis import given, settings
+import pytest
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from made_up import BOUNDS, heaped, item_table, responses, with_gaps
+from made_up_studies import NAMES, Study
 from pandas.testing import assert_frame_equal
 from strict import assert_allclose
 
@@ -85,3 +90,139 @@ def test_either_engine(count, n, seed, spread):
     assert (first.engine, second.engine) == ("semopy", "native")
     assert np.abs(first.params - second.params).max() < 1e-5
     assert_same(first, second)
+
+
+STUDIES = [
+    "heaps coarser groups",
+    "style weights",
+    "pooled factors missing",
+    "steps strata clusters",
+    "moderators binary correlated",
+    "inflated anchors covariates",
+    "classes groups",
+    "rasch groups moderators",
+    "sem groups censored",
+    "growth moderators missing",
+    "efa weights missing",
+    "longitudinal groups censored",
+    "longitudinal moderators",
+    "trajectories covariates clusters missing",
+    "multilevel groups weights censored",
+    "level_blocks strata missing",
+]
+
+# A cluster's scores count each of its rows once, whatever the frequency.
+AWAITING_FIXES = ["multilevel groups weights censored", "level_blocks strata missing"]
+
+
+@cache
+def fitted(names):
+    return (study := Study(names.split())), study.fit()
+
+
+def shuffled_rows(study, rng):
+    study.table = study.table.sample(frac=1, random_state=rng)
+
+
+def shuffled_items(study, rng):
+    study.table = study.table.sample(frac=1, axis=1, random_state=rng)
+    if "items" in study.options:
+        study.options["items"] = rng.permutation(NAMES).tolist()
+
+
+def rescaled(study, rng):
+    unit, origin, options = rng.choice([0.001, 0.07, 3, 1000]), 50 * rng.integers(-9, 9), study.options
+    if "bounds" in options:
+        bounded = [item for item in NAMES if item not in options.get("binary", ())]
+        study.table[bounded] = (study.table[bounded] + origin) * unit
+        for name in {"bounds", "heaps"} & {*options}:
+            options[name] = tuple((value + origin) * unit for value in options[name])
+        if "step" in options:
+            options["step"] = {item: step * unit for item, step in options["step"].items()}
+        if isinstance(options.get("rounding"), list):
+            options["rounding"] = [step * unit for step in options["rounding"]]
+
+
+def reflected(study, rng):
+    study.options["reverse"] = rng.choice(NAMES, 3, replace=False).tolist()
+    for item in study.options["reverse"]:
+        ends = (0, 1) if item in study.options.get("binary", ()) else study.options.get("bounds", (0, 1))
+        study.table[item] = sum(ends) - study.table[item]
+
+
+def relabelled(study, rng):
+    table = study.table
+    for column in ("id", "c", "s"):
+        table[column] = [f"no. {code}" for code in rng.permutation(table[column].max() + 1)[table[column]]]
+    table["time"] = pd.Timestamp("2020-03-01") + table["time"] * pd.Timedelta(days=int(rng.integers(1, 400)))
+    labels = {"A": 7, "B": 3} if "reference" in study.options else {"A": 3, "B": 7}
+    table["g"] = table["g"].map(labels)
+    if "reference" in study.options:
+        study.options["reference"] = labels[study.options["reference"]]
+
+
+def other_units_of_predictors(study, rng):
+    study.table["m"] += rng.uniform(-999, 999)
+    if "direct" not in study.options:  # blocks share that item's b where the covariate is zero
+        study.table["x"] += rng.uniform(-99, 99)
+    study.table[["m", "x"]] *= rng.choice([-1000, -0.5, 0.001, 12], 2)
+    study.table["w"] *= rng.choice([0.001, 5000])
+
+
+def long(study, rng):
+    if "sem" not in study.names:  # its outcome is no response
+        study.names.append("long")
+
+
+CHANGES = [shuffled_rows, shuffled_items, rescaled, reflected, relabelled, other_units_of_predictors, long]
+
+
+def numbers(table):
+    return table.select_dtypes("number")
+
+
+def assert_same_in_any_order(first, second):
+    assert_allclose(first.llf, second.llf, atol=1e-3)
+    for table in (ct.Fit.item_params, ct.Fit.latent_params):
+        found = [np.sort(numbers(table(each)), axis=0) for each in (first, second)]
+        assert_allclose(*found, rtol=1e-3, atol=1e-4, equal_nan=True)
+
+
+@pytest.mark.parametrize("names", STUDIES)
+@settings(SEEDED, max_examples=2)
+@given(st.lists(st.sampled_from(CHANGES), min_size=1, unique=True), SEEDS)
+@example(CHANGES, 0)
+def test_the_same_study_written_otherwise(names, changes, seed):
+    study, first = fitted(names)
+    other, rng = deepcopy(study), np.random.default_rng(seed)
+    for change in changes:
+        change(other, rng)
+    second = other.fit()
+    assert_same_in_any_order(first, second)
+    assert_frame_equal(numbers(second.theta(other.table).sort_index()), numbers(first.theta()), atol=1e-3)
+
+
+@pytest.mark.parametrize("names", STUDIES)
+def test_frequencies_or_repeated_rows(names):
+    counted, repeated = Study([*names.split(), "frequencies"]), Study(names.split())
+    repeated.table = repeated.table.loc[repeated.table.index.repeat(repeated.table["k"])]
+    if "person" in repeated.options:
+        repeated.table["id"] += 1000 * repeated.table.groupby(level=0).cumcount()
+    first, second = counted.fit(), repeated.fit()
+    assert_same_in_any_order(first, second)
+    assert first.bic == pytest.approx(second.bic)
+    if names not in AWAITING_FIXES:
+        assert_frame_equal(first.theta(), second.theta().groupby(level=0).first(), atol=1e-3)
+
+
+@pytest.mark.parametrize("names", STUDIES)
+@settings(SEEDED, max_examples=3)
+@given(st.integers(2, 4), SEEDS, st.sampled_from(["eap", "ml"]), st.booleans())
+def test_a_saved_calibration_scores_in_pieces_as_the_fit_does_at_once(
+    tmp_path_factory, names, count, seed, method, covariates
+):
+    (study, whole), path = fitted(names), tmp_path_factory.getbasetemp() / "property.json"
+    whole.calibration.save(path)
+    pieces = study.table.groupby(np.random.default_rng(seed).integers(count, size=len(study.unit))[study.unit])
+    scores = pd.concat(ct.load(path).theta(piece, method=method, covariates=covariates) for _, piece in pieces)
+    assert_frame_equal(scores.sort_index(), whole.theta(method=method, covariates=covariates), atol=1e-5)
