@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ PERSONS = pd.DataFrame(
         "c": RNG.integers(14, size=N),
         "s": RNG.choice(["u", "v"], N),
         "n": RNG.integers(4, size=N),
-        "x": np.where(np.arange(N) % 97, 2000 + THETA + RNG.normal(size=N), np.nan),
+        "x": np.where(np.arange(N) % 97, 20 + THETA + RNG.normal(size=N), np.nan),
         "z": RNG.normal(size=N),
         "town": RNG.choice(["p", "q", "r"], N, p=[0.5, 0.47, 0.03]),
     }
@@ -42,6 +43,8 @@ def never_gathered(monkeypatch):
     monkeypatch.setattr(pilot, "ROWS", 120)
     monkeypatch.setattr(partitioned, "MOST_GATHERED", 0)
     monkeypatch.setattr(frames, "MOST_GATHERED", 0)
+    with dask.config.set({"scheduler": "synchronous", "dataframe.convert-string": False}):  # quicker for so few rows
+        yield
 
 
 def in_parts(data, by=None):
@@ -90,7 +93,7 @@ def test_designs_in_partitions_that_are_sorted(data, options, never_gathered):
 
 
 def test_a_lavaan_model_with_a_product_and_its_order_of_groups(never_gathered):
-    data = CENSORED.assign(x=CENSORED["x"] - 2000)
+    data = CENSORED.assign(x=CENSORED["x"] - 20)
     data.loc[:5, ITEMS] = np.nan
     text, options = "f =~ q1 + q2 + q3 + q4\nf ~ x + z + x:z", {"bounds": BOUNDS, "group": "s"}
     assert_same_fit(ct.sem(in_parts(data), text, **options), ct.sem(data, text, **options), 1e-4)
@@ -113,17 +116,17 @@ def test_the_pilot_is_small_and_has_what_is_rare(never_gathered):
 @pytest.mark.parametrize(
     ("column", "cell", "message"),
     [
-        ("q2", 140.0, "'q2' has 140 in row 450, outside"),
-        ("q2", "n/a", "'q2' has 'n/a' in row 450, which is not a number"),
-        ("w", -1.0, "'w' has -1.0 in row 450. A weight"),
-        ("c", np.nan, "'c' has nan in row 450. Every person needs a cluster"),
-        ("z", np.inf, "'z' has inf in row 450"),
+        ("q2", 140.0, "In partition 4: Item 'q2' has 140 in row 450, outside"),
+        ("q2", "n/a", "In partition 4: Column 'q2' has 'n/a' in row 450, which is not a number"),
+        ("w", -1.0, "'w' has -1.0 in row 450 of partition 4. A weight"),
+        ("c", np.nan, "partition 4.*Every person needs a cluster"),
+        ("z", np.inf, "'z' has inf in row 450 of partition 4"),
     ],
 )
 def test_a_bad_cell_is_named(column, cell, message, never_gathered):
     data = PLAIN.assign(w=1.0, **{column: PLAIN[column].astype(type(cell))} if column != "w" else {})
     data.loc[450, column] = cell
-    with pytest.raises(ct.DataError, match="In partition 4: .*" + message):
+    with pytest.raises(ct.DataError, match=message):
         ct.crm(in_parts(data), **ABOUT, weights="w", cluster="c", covariates="z")
 
 

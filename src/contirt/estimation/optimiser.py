@@ -13,6 +13,7 @@ import numpy as np
 from contirt.arrays import Array, Matrix, diagonal
 from contirt.inference.factorisation import Factorisation
 from contirt.likelihood.objective import Evaluation, Objective
+from contirt.likelihood.partitioned import PartitionedObjective
 from contirt.likelihood.passes import Starts
 from contirt.likelihood.problem import Problem
 from contirt.likelihood.restraint import Restrained
@@ -226,12 +227,16 @@ def _rough_information(objective: Objective, x: Array, sites: Starts) -> Array:
 
 
 def head_start(objective: Objective, x: Array, floor: Array) -> tuple[Array, Array | None]:
-    """The maximum of the objective's pilot and a metric there, from which a few steps over everyone reach the top."""
-    if (pilot := objective.pilot) is None:
+    """A start and a metric from the objective's pilot, if it has one, so that few steps need everyone."""
+    if not isinstance(objective, PartitionedObjective):
         return x, None
+    pilot, persons = objective.pilot, objective.source.responses.pilot.nobs
     end = climb(pilot, x, floor, steps=300, tolerance=1e-8)
-    information = pilot.information(end.x, end.sites)
-    return end.x, Factorisation.damped(information).inverse() if np.isfinite(information).all() else None
+    # Its own maximum is the better start only if it beats `x` by more than a sample's would by chance.
+    if (end.llf - pilot.evaluate(x, starts=end.sites).llf) / pilot.total_weight > len(x) / persons:
+        x = end.x
+    information = pilot.information(x, end.sites)
+    return x, Factorisation.damped(information).inverse() if np.isfinite(information).all() else None
 
 
 def approach(problem: Problem, x: Array, floor: Array, metric: Array | None, tolerance: float) -> Climb:

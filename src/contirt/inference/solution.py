@@ -64,7 +64,8 @@ class Solution:
     def finished(self) -> Solution:
         """Itself. If its persons are in partitions, it first reads what the errors need, while the workers are up."""
         if self.responses.pilot is not self.responses:
-            _ = self.covariance, self.covariate_moments
+            slopes = self.parameters.paths[..., self.table.layout.factors + 1 :]
+            _ = self.covariance, self.covariate_moments, list(self.covariate_sample.errors(slopes))
         return self
 
     @property

@@ -78,11 +78,6 @@ class Objective:
         """Whether some response is not a normal logit."""
         return any(batch.terms for batch in self.batches)
 
-    @property
-    def pilot(self) -> Objective | None:
-        """One that estimates it from persons in memory, if its own are not."""
-        return None
-
     @cached_property
     def _pieces(self) -> list[Batch]:
         return [piece for batch in self.batches for piece in self.integration.pieces(batch, self.factors)]

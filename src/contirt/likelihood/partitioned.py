@@ -43,6 +43,7 @@ class PartitionedObjective(Objective):
 
     @property
     def pilot(self) -> Objective:
+        """One that estimates it from persons in memory."""
         return replace(
             self._of(Batches(self.source.responses.pilot, self.source.reduction).stacked), priors=self.priors
         )

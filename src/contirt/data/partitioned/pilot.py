@@ -23,12 +23,23 @@ from contirt.data.partitioned.tasks import Partitions
 from contirt.data.persons import rows_in_use
 from contirt.data.roles import PREDICTORS
 from contirt.data.tables import check_rows, read_wide
-from contirt.errors import DataError
+from contirt.errors import DataError, shown
 
 ROWS = 20_000  # that are evenly spread
 _MOST_CELLS = 2e7  # among those
 _ENOUGH = 50  # rows of anything rare
 _GOLDEN = (np.sqrt(5) - 1) / 2  # its multiples spread evenly, and follow no period that rows may have
+
+
+@dataclass(frozen=True)
+class _Row:
+    """How a message names a row of the pilot. Partitions often repeat each other's labels."""
+
+    label: Hashable
+    partition: int
+
+    def __str__(self) -> str:
+        return f"{shown(self.label)} of partition {self.partition}"
 
 
 class _Range(NamedTuple):
@@ -51,8 +62,7 @@ class _Range(NamedTuple):
     def rates(self, grid: Grid, rate: float) -> Array:
         """Each person's chance of being chosen: `rate`, or that of the rarest thing that they show."""
         rates = np.full(grid.shape[1], rate)
-        shown = [(self.seen, None), *zip(self.at_ends, self.ends, strict=True)]
-        for counts, value in shown:
+        for counts, value in [(self.seen, None), *zip(self.at_ends, self.ends, strict=True)]:
             own = _ENOUGH / np.maximum(counts, 1)
             if (own > rate).any():
                 has = ~np.isnan(grid.values) if value is None else grid.values == grid.per_item(value)
@@ -135,7 +145,9 @@ class Survey:
             rates[rows] = np.max(found, 0)
             if census.first[label] == number:  # which keeps the groups' order of appearance
                 rates[first] = 1.0
-        return [(frame[draws < rates], np.minimum(rates[draws < rates], 1.0))]
+        chosen = frame[draws < rates]
+        labels = pd.Index([_Row(label, number) for label in chosen.index], dtype=object)
+        return [(chosen.set_axis(labels), np.minimum(rates[draws < rates], 1.0))]
 
 
 def pilot_rows(partitions: Partitions, survey: Survey) -> tuple[pd.DataFrame, Array, dict[int, int]]:
