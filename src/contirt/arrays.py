@@ -4,16 +4,20 @@ Persons run along the last axis, so a stack of K × K matrices has the shape (..
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any  # a NumPy array or a SciPy sparse array
 Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
 
 _BANDED = 2400
+_BANDS = 5
+_WORTH_A_LOOP = 20_000  # products for each row
 
 
 def spans(count: int, size: float) -> Iterator[slice]:
@@ -109,12 +113,32 @@ def add_gram(total: Array, matrix: Matrix) -> None:
 
 
 def gram(matrix: Matrix) -> Array:
-    """`matrix @ matrix.T`, as a NumPy array. For a complex sparse matrix, the sum of that of its two parts."""
+    """`matrix @ matrix.T`, as a NumPy array."""
     if isinstance(matrix, np.ndarray):
         return matrix @ matrix.T
-    # SciPy's product does not know of the symmetry, so take the lower triangle in bands.
-    rows, result = matrix.tocsr(), np.zeros((matrix.shape[0],) * 2)
-    for band in spans(len(result), max(len(result) / 6, 200)):
-        result[band.start :, band] = (rows[band.start :] @ rows[band].T.tocsr().conj(copy=False)).toarray().real
-        result[band, band.stop :] = result[band.stop :, band].T
-    return result
+    if matrix.nnz**2 > _WORTH_A_LOOP * np.prod(matrix.shape, dtype=float):
+        return _gram_by_patterns(matrix.tocsr(), matrix.tocsc())
+    return (matrix @ matrix.T).toarray()
+
+
+def _gram_by_patterns(rows: Matrix, columns: Matrix) -> Array:
+    """SciPy's product knows neither of the symmetry, nor that an item's rows have their entries in the same places.
+
+    Here such rows are one dense block, which multiplies only the columns that it has and the rows from its band on.
+    """
+    rows.sort_indices()
+    patterns: dict[bytes, list[int]] = {}
+    for row, (start, stop) in enumerate(pairwise(rows.indptr.tolist())):
+        patterns.setdefault(rows.indices[start:stop].tobytes(), []).append(row)
+    alike, result = list(patterns.values()), np.zeros((rows.shape[0],) * 2)
+    rank, first = np.argsort(np.concatenate(alike)).astype(columns.indices.dtype), 0
+    later = sparse.csr_array((columns.data, rank[columns.indices], columns.indptr), columns.shape[::-1])
+    for band in spans(len(alike), len(alike) / _BANDS):
+        row = first
+        for members in alike[band]:
+            entries = [slice(*rows.indptr[each : each + 2]) for each in members]
+            own = np.column_stack([rows.data[each] for each in entries])
+            result[row : (row := row + len(members)), first:] = (later[rows.indices[entries[0]]].T @ own).T
+        result[row:, first:row] = result[first:row, row:].T
+        later, first = later[:, row - first :], row
+    return result.take(rank, 0).take(rank, 1)

@@ -25,7 +25,7 @@ from contirt.likelihood.batch import (
 from contirt.model.cells import CellMap
 
 _DENSE_VALUES = 2**17  # per batch, so that its arrays stay in cache
-_SPARSE_VALUES = 2**20  # larger, since each batch also pays for a whole information matrix
+_SPARSE_VALUES = 2**22  # larger, since each batch also pays for a whole information matrix
 _INTEGRATED_PERSONS = 4096
 _WORTH_A_BATCH = 300  # persons
 

@@ -27,11 +27,8 @@ def _score_variance(posterior: ThetaPosterior, weights: Array, selection: Select
         return posterior.score_variance(selection, weights)
     variance, roots = np.zeros((selection.count,) * 2), np.sqrt(weights)
     variance += posterior.further_variance(selection, weights)
-    changes = (scale_persons(change, roots) for change in score_changes(posterior, selection))
-    for change in changes:
-        # A sparse product spends its time on the pattern, which all share, so one complex product serves two.
-        other = None if isinstance(change, np.ndarray) else next(changes, None)
-        add_gram(variance, change if other is None else change + 1j * other)
+    for change in score_changes(posterior, selection):
+        add_gram(variance, scale_persons(change, roots))
     return variance
 
 

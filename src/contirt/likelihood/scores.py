@@ -164,15 +164,17 @@ def _assemble(component: Component, batch: Batch, parts: list[_Moment], latent: 
         values[selection.item_count :] = latent
         return selection.chained(values, component, batch)
     positions = selection.by_item[selection.kinds].T.astype(np.int32).take(grid.item, 0)
-    kept = positions >= 0
+    kept = (positions >= 0) & values.any(1)
     starts = np.append(0, np.cumsum(kept.sum(1)))[grid.starts].astype(np.int32)
     by_item = sparse.csc_array((values.T[kept], positions[kept], starts), (selection.item_count, batch.count))
-    return sparse.vstack([by_item.tocsr(), sparse.csr_array(latent)], format="csr")
+    return sparse.vstack([by_item.tocsr(), sparse.csr_array(latent)], format="csr") if len(latent) else by_item
 
 
 def scale_persons(scores: Matrix, factors: Array) -> Matrix:
     """Each person's column of `scores` times their factor."""
     if isinstance(scores, np.ndarray):
         return scores * factors
+    if scores.format == "csc":
+        return sparse.csc_array((scores.data * factors.repeat(np.diff(scores.indptr)), scores.indices, scores.indptr), scores.shape)
     scores = scores.tocsr()
     return sparse.csr_array((scores.data * factors[scores.indices], scores.indices, scores.indptr), scores.shape)
