@@ -11,6 +11,7 @@ from scipy.special import logit
 from strict import assert_allclose
 
 import contirt as ct
+from contirt.workflows import bootstrap_refits
 
 module = import_module("contirt.workflows.bootstrap")
 ERRORS = [f"{name}_se" for name in PARAMS]
@@ -73,9 +74,9 @@ def test_replicates_fitted_together_equal_those_fitted_alone(options, monkeypatc
         data.iloc[:, 3:] = responses(6, N, theta=logit(data["q2"] / 100) + ROLES["x"], seed=1).iloc[:, 3:]
     fit = crm(with_roles(data, options), **options)
     with monkeypatch.context() as patch:
-        patch.setattr(module, "_refit", lambda *_: pytest.fail("a healthy replicate was fitted alone"))
+        patch.setattr(bootstrap_refits, "_refit", lambda *_: pytest.fail("a healthy replicate was fitted alone"))
         together = ct.bootstrap(fit, replicates=12, random_state=0).draws
-    monkeypatch.setattr(module, "_JOINT_STEPS", 0)
+    monkeypatch.setattr(bootstrap_refits, "_JOINT_STEPS", 0)
     assert_frame_equal(together, ct.bootstrap(fit, replicates=12, random_state=0).draws, atol=2e-5, rtol=2e-5)
 
 
@@ -153,13 +154,13 @@ def test_classes_are_matched_when_a_replicate_ends_in_another_order(monkeypatch)
     from contirt.estimation.multistart import reordered
 
     fit = ct.mixture(two_classes(400)[0], bounds=BOUNDS, equal=["alpha", "a"], random_state=0)
-    expected, estimate = ct.bootstrap(fit, replicates=3, random_state=0).draws, module.estimate
+    expected, estimate = ct.bootstrap(fit, replicates=3, random_state=0).draws, bootstrap_refits.estimate
 
     def swapped(*arguments, **options):
         found = estimate(*arguments, **options)
         return replace(found, x=reordered(found, np.array([1, 0])))
 
-    monkeypatch.setattr(module, "estimate", swapped)
+    monkeypatch.setattr(bootstrap_refits, "estimate", swapped)
     assert_frame_equal(ct.bootstrap(fit, replicates=3, random_state=0).draws, expected)
 
 

@@ -27,8 +27,7 @@ from contirt.parallel import require_jobs, run_tasks
 from contirt.results import Fit
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.simulation import simulate_like
-from contirt.workflows.bootstrap import MOST_FAILED
-from contirt.workflows.common import solution_of
+from contirt.workflows.common import MOST_FAILED, solution_of
 
 _MEASURES = ["llf", "npar", "aic", "bic", "bic2", "icl", "entropy", "smallest_class"]
 _TEST = ["statistic", "pvalue", "replicates"]

@@ -12,13 +12,17 @@ import pandas as pd
 
 from contirt.arrays import Array
 from contirt.data.columns import as_names
+from contirt.diagnostics.classification import Classification
 from contirt.errors import DataError, ModelError, shown
 from contirt.estimation.estimate import estimate
+from contirt.estimation.multistart import reordered
 from contirt.inference.likelihood_ratio import bartlett_factor
 from contirt.inference.solution import Solution
 from contirt.model.parameters import Parameters
 from contirt.model.rows import FIXED
 from contirt.results import Fit
+
+MOST_FAILED = 0.05  # the share of replicates that may fail without a word
 
 
 def solution_of(fit: Any, workflow: str, estimator: str = "ct.crm or ct.rasch") -> Solution:
@@ -82,6 +86,14 @@ def refit(solution: Solution, **changes: Any) -> Solution:
     if all(getattr(solution.spec, name) == value for name, value in changes.items()):
         return solution
     return estimate(solution.responses, replace(solution.spec, engine="native", **changes), near=solution)
+
+
+def matched(found: Solution, shares: Array) -> Array:
+    """`found.x` with its classes in the order that keeps most persons in the class that `shares` gives them."""
+    from scipy.optimize import linear_sum_assignment
+
+    own = Classification.of(found, "Matching classes")
+    return reordered(found, linear_sum_assignment((shares * own.weights) @ own.shares.T, maximize=True)[1])
 
 
 def small_group_notes(solution: Solution, dfs: pd.Series) -> list[str]:

@@ -24,8 +24,7 @@ from contirt.families import Family
 from contirt.inference.solution import Solution
 from contirt.model.scale import oriented
 from contirt.results import Fit
-from contirt.workflows.bootstrap import matched
-from contirt.workflows.common import printed, solution_of
+from contirt.workflows.common import matched, printed, solution_of
 
 _TREATMENTS = BOUNDARIES[1:]
 _WIDER = (1.25, 1.5, 2.0)  # the default ranges, as multiples of the fit's
