@@ -24,11 +24,12 @@ from contirt.workflows.common import (
     printed,
     refit,
     require_groups,
-    require_items_only,
     require_unpooled,
     require_untied,
     solution_of,
 )
+from contirt.workflows.dif_effects import within_sd
+from contirt.workflows.measurement import require_measurement, without_markers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,10 +79,13 @@ def align(fit: Fit, *, level: float = 0.001) -> Alignment:
     """
     solution = solution_of(fit, "ct.align")
     require_groups(solution, "ct.align")
-    require_items_only(solution, "ct.align")
+    require_measurement(solution, "ct.align")
     require_level(level)
     require_unpooled(solution, "ct.align")
     require_untied(solution, "ct.align")
+    _require_independent_groups(solution)
+    if solution.spec.preset.scale == "marker":
+        solution = without_markers(refit(solution, equal=(), partial=()))
     _require_alignable(solution)
     solution = refit(solution, equal=())
     configural = fit if solution is fit.solution else announced(solution)
@@ -105,14 +109,22 @@ def align(fit: Fit, *, level: float = 0.001) -> Alignment:
     return Alignment(aligned, latent[measured], Calibration(model), configural)
 
 
-def _require_alignable(solution: Solution) -> None:
+def _require_independent_groups(solution: Solution) -> None:
     if solution.table.layout.moderators:
         raise ModelError("ct.align aligns groups, and this fit has moderators too. Leave them out, or use ct.dif.")
     if solution.table.has_units:
         raise ModelError("ct.align aligns independent groups of one level. Use ct.dif, or ct.crm with cluster=.")
+
+
+def _require_alignable(solution: Solution) -> None:
     responses, spec = solution.responses, solution.spec
+    if spec.preset.is_lavaan and solution.has_paths:
+        raise ModelError(
+            "ct.align sets each factor's whole mean and variance, and in this model paths explain part of them. "
+            "Fit the factors without the paths, or use ct.crm(model=)."
+        )
     table = build_table(responses, replace(spec, equal=()))
-    loads = table.acts.loadings & table.answered[..., None]
+    loads = table.measures & table.answered[..., None]
     if (several := loads.any(0).sum(1) > 1).any():
         raise ModelError(
             f"ct.align needs each item on one factor, unlike {listed(responses.coding.index[several])}. "
@@ -134,7 +146,10 @@ def _align_factor(
     solution = quantities.solution
     table, counts = solution.table, solution.responses.item_counts[:, items]
     groups, rescales = len(counts), bool((table.unit[:, factor] != ANCHORED).all())
-    loss = AlignmentLoss(marginal.loadings[:, items, factor], marginal.intercepts[:, items], counts, rescales)
+    responses = solution.responses
+    # Logits share a unit. Variables without bounds have any, and the loss must not depend on it.
+    units = np.where(responses.coding.unbounded, within_sd(responses), 1.0)[items]
+    loss = AlignmentLoss(marginal.loadings[:, items, factor], marginal.intercepts[:, items], counts, units, rescales)
     x = loss.minimum()
     mean, log_sd, loadings, intercepts = loss.aligned(x)
 

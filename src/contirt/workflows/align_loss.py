@@ -26,6 +26,7 @@ class AlignmentLoss:
     loadings: Array  # (groups, items), of the configural model
     intercepts: Array
     counts: Array
+    units: Array  # in which each item's differences are measured
     rescales: bool = True  # false if fixed loadings set the unit
 
     @cached_property
@@ -49,10 +50,10 @@ class AlignmentLoss:
         """The loss, and its derivatives by `x` and by the configural loadings and intercepts."""
         mean, log_sd, loadings, intercepts = self.aligned(x)
         values = np.stack([loadings, intercepts])
-        gaps = values[:, :, None] - values[:, None]
+        gaps = (values[:, :, None] - values[:, None]) / self.units
         squares = gaps * gaps + smoothing
         losses = self._weights * np.sqrt(np.sqrt(squares))
-        by_loading, by_intercept = (losses * gaps / squares).sum(2)
+        by_loading, by_intercept = (losses * gaps / squares).sum(2) / self.units
         by_loading = by_loading - mean * by_intercept
         by_scale = -(np.stack([by_intercept, by_loading]) * loadings).sum(2).ravel()
         return losses.sum(), by_scale @ self.basis, np.stack([by_loading * np.exp(-log_sd), by_intercept]).ravel()

@@ -51,16 +51,6 @@ def require_groups(solution: Solution, workflow: str, remedy: str = "Fit the mod
         raise ModelError(f"{workflow} compares groups, and this fit has none. {remedy}")
 
 
-def require_items_only(solution: Solution, workflow: str) -> None:
-    """Refuse a model that is more than items on factors, or whose scale rests on markers."""
-    is_structural = solution.table.reduced and not solution.table.variables.hidden
-    if solution.spec.preset.is_lavaan or is_structural or solution.responses.coding.unbounded.any():
-        raise ModelError(
-            f"{workflow} compares the items of a measurement model. Fit that part with ct.crm(model=), or test this "
-            "model's equalities with fit.score_test() and what it omits with fit.modindices()."
-        )
-
-
 def require_unpooled(solution: Solution, workflow: str) -> None:
     """Refuse a pooled fit, where each group's own maximum of the likelihood is needed."""
     if solution.spec.pool:

@@ -16,11 +16,12 @@ from contirt.errors import ModelError, listed, require_choice, require_level
 from contirt.inference.multiplicity import ADJUSTMENTS, adjusted
 from contirt.inference.solution import Solution
 from contirt.results import Fit, announced
-from contirt.workflows.common import printed, require_groups, require_items_only, small_group_notes, solution_of
+from contirt.workflows.common import printed, require_groups, small_group_notes, solution_of
 from contirt.workflows.dif_effects import COLUMNS, Effects
 from contirt.workflows.dif_pooled import purify_pooled, scan_pooled
 from contirt.workflows.dif_search import Hypotheses, ItemTests, purify, scan
 from contirt.workflows.drafts import Draft
+from contirt.workflows.measurement import indicators, require_measurement
 from contirt.workflows.permutation import Permutations
 
 _MOST_PRINTED = 60  # items, beyond which the clearest are shown
@@ -97,7 +98,7 @@ def dif(
     ----------
     fit
         A fit with groups, occasions, moderators or covariates. The tests are scaled if it has robust errors. Items in
-        its `free=` or `direct=` are tested, but are never anchors and stay released.
+        its `free=`, `group_partial=` or `direct=` are tested, but are never anchors and stay released.
     anchors
         Items known to be free of DIF, which are not tested. By default they are found: items leave the anchors one
         at a time, the worst first, while their test is significant by Holm's rule. That assumes that most items
@@ -123,7 +124,7 @@ def dif(
         If the design leaves too little to permute.
     """
     solution = solution_of(fit, "ct.dif")
-    require_items_only(solution, "ct.dif")
+    require_measurement(solution, "ct.dif")
     require_choice("adjust", adjust, ADJUSTMENTS)
     require_level(level)
     if len(solution.table.blocks) == 1 and solution.table.covariates and not solution.table.layout.moderators:
@@ -167,6 +168,8 @@ def dif(
     final, kept = _partial_model(hypotheses, baseline, table, level)
     notes = _notes(table, hypotheses, kept, anchors is None)
     notes += [] if fit.pool else small_group_notes(solution, table["df"])
+    if final.spec.preset != solution.spec.preset:
+        notes.append("So that the markers can be tested, unit variances in the reference group set the scale.")
     if thin := [item for item, row in zip(coding.items, rows, strict=True) if row.is_thin]:
         notes.append(
             f"No test of {listed(thin, 30)}: a test takes 5 responses in each of two groups, or a covariate that "
@@ -269,8 +272,11 @@ def _notes(table: pd.DataFrame, hypotheses: Hypotheses, kept: list[Hashable], pu
     notes, links = [], hypotheses.links
     if held := [item for item in table.index[links] if item not in hypotheses.steps]:
         notes.append(f"The b of {listed(held)} is fixed or tied by a label, so they are anchors and have no test.")
-    if not links.all():
-        notes.append(f"Only one group saw {listed(table.index[~links])}, so there is no test.")
+    measures = indicators(hypotheses.shared.table)
+    if (lone := measures & ~links).any():
+        notes.append(f"Only one group saw {listed(table.index[lone])}, so there is no test.")
+    if not measures.all():
+        notes.append(f"No factor is measured by {listed(table.index[~measures])}, so there is no test.")
     if purified and table["flagged"].sum() >= table["pvalue"].count() / 2 > 0:
         notes.append(
             "Half or more of the items are flagged, so the data alone cannot say which are the clean ones. "

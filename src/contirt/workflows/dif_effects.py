@@ -16,6 +16,7 @@ from contirt.model.links import moderated
 from contirt.model.parameters import Parameters
 from contirt.scoring.curves import Curves
 from contirt.workflows.common import standard_points
+from contirt.workflows.measurement import indicators
 
 COLUMNS = ["effect", "std_effect", "unsigned_effect", "std_unsigned_effect"]
 
@@ -34,7 +35,7 @@ class Effects:
         """Those of a fit with groups or moderators, or else with covariates."""
         terms = solution.responses.persons.roles.moderators.terms
         labels = (*solution.table.blocks[1:], *(name for _, name in terms)) or solution.table.covariates
-        return cls(pd.Index(labels, name="focal", tupleize_cols=False), _within_sd(solution.responses))
+        return cls(pd.Index(labels, name="focal", tupleize_cols=False), within_sd(solution.responses))
 
     def of_item(self, solution: Solution, item: Hashable) -> Array:
         """(COLUMNS, contrasts)."""
@@ -76,7 +77,7 @@ def _expected_scores(solution: Solution, parameters: Parameters, items: Array) -
     like = Curves(solution.table.family, focal[0], standard).of_items(np.tile(items, 2 * len(focal)))
     like.parameters.by_item[:] = columns[: len(like.parameters.by_item)]
     scores = Curves(like.family, like.parameters, standard).expected().reshape(len(standard), 2, len(focal), -1)
-    scores = np.where(np.array(compared)[:, items], scores, np.nan).transpose(1, 2, 0, 3)
+    scores = np.where((np.array(compared) & indicators(solution.table))[:, items], scores, np.nan).transpose(1, 2, 0, 3)
     return scores[0], scores[1], weights
 
 
@@ -132,7 +133,8 @@ def _at(parameters: Parameters, moderators: Array) -> Parameters:
     return Parameters(own.layout, own.cells.reshape(-1, own.layout.size))
 
 
-def _within_sd(responses: Responses) -> Array:
+def within_sd(responses: Responses) -> Array:
+    """Of each item's raw responses, within groups."""
     squares, counts = np.zeros((2, len(responses.coding.items)))
     for grid, members in zip(responses.group_grids, responses.members, strict=True):
         weights = 1.0 * ~np.isnan(grid.values)

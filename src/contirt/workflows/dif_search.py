@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from contirt.workflows.common import refit
 from contirt.workflows.curvature import Scope, each_free
 from contirt.workflows.dif_effects import Effects
 from contirt.workflows.drafts import Draft, is_significant, ratio
+from contirt.workflows.measurement import indicators, sharing_indicators
 from contirt.workflows.permutation_linear import Nested
 
 FEWEST_ANCHORS = 2  # per factor; one alone could not be tested
@@ -40,8 +42,13 @@ def _tied(table: ParameterTable) -> dict[str, Array]:
 
 
 def _links(table: ParameterTable) -> Array:
-    """The items that persons of more than one kind saw."""
-    return table.answered.sum(0) >= (1 if table.layout.moderators else min(len(table.blocks), 2))
+    """The indicators that persons of more than one kind saw."""
+    return indicators(table) & (table.answered.sum(0) >= _fewest_blocks(table))
+
+
+def _fewest_blocks(table: ParameterTable) -> int:
+    """In which an item must be seen for a test."""
+    return 1 if table.layout.moderators else min(len(table.blocks), 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +62,9 @@ class Hypotheses:
     @classmethod
     def for_groups(cls, solution: Solution) -> Hypotheses:
         """Free b, then α. A parameter that `fixed=` sets, or that a label ties to another, stays as it is."""
+        equal = solution.spec.preset.among({"alpha", "b", *solution.spec.equal})
+        solution = sharing_indicators(solution, equal) if solution.spec.preset.is_lavaan else solution
         spec, table = solution.spec, solution.table
-        equal = spec.preset.among({"alpha", "b", *spec.equal})
         # What free= has released from fixed= is an ordinary parameter, to be shared or not.
         fixed = {
             item: {name: value for name, value in values.items() if name not in spec.free.get(item, ())}
@@ -64,7 +72,7 @@ class Hypotheses:
             if "alpha" not in spec.free.get(item, ())
         }
         steps: dict[Hashable, list[tuple[Hashable, ...]]] = {}
-        tied = _tied(table)
+        tied, links = _tied(table), _links(table)
         for place, item in enumerate(table.items):
             freed = spec.free.get(item, ())
             held = {*fixed.get(item, ())}
@@ -72,7 +80,7 @@ class Hypotheses:
                 held |= {name for name in ("alpha", "b") if tied[name][place] and name not in freed}
                 if tied["a"][place] and "a" in equal and "a" not in freed:
                     held.add("alpha")  # freeing it would free a
-            if _links(table)[place] and "b" not in held:
+            if links[place] and "b" not in held:
                 kept = ("a",) if "a" in freed else ()
                 steps[item] = [kept, (*kept, "b")]
                 if "alpha" in equal and "alpha" not in held:
@@ -89,7 +97,7 @@ class Hypotheses:
         if not columns:
             raise ModelError("No covariate predicts a factor, so DIF cannot be told from a true gap. Use covariates=.")
         steps: dict[Hashable, list[tuple[Hashable, ...]]] = {}
-        for item in table.items:
+        for item in compress(table.items, indicators(table)):
             # With a fixed b, a direct effect would turn about the covariate's zero, and so test a shift of b instead.
             anchored = "b" in spec.fixed.get(item, ()) and not {"alpha", "b"} & {*spec.free.get(item, ())}
             if anchored and item not in spec.direct:
@@ -200,7 +208,7 @@ def scan(
 def _test_item(hypotheses: Hypotheses, effects: Effects | None, baseline: Draft, item: Hashable) -> ItemTests:
     table = baseline.estimates.table
     counts = baseline.estimates.responses.item_counts[:, table.items.index(item)]
-    if (counts >= FEWEST_RESPONSES).sum() < (1 if table.layout.moderators else min(len(counts), 2)):
+    if (counts >= FEWEST_RESPONSES).sum() < _fewest_blocks(table):
         return ItemTests(is_thin=True)
     steps = hypotheses.steps[item]
     try:
