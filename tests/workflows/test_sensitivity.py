@@ -37,7 +37,7 @@ def test_without_responses_on_a_bound_only_the_maximum_varies():
     data = responses(4, 200) + 10
     assert list(ct.sensitivity(ct.crm(data, bounds=(10, 110))).fits) == ["fitted", "max=135", "max=160", "max=210"]
     uneven = ct.crm(data, bounds=dict.fromkeys(data, (10, 110)) | {"q1": (0, 120)})
-    assert ct.sensitivity(uneven).fits["range×2"].calibration.bounds["q1"] == (0, 240)
+    assert ct.sensitivity(uneven).fits["range*2"].calibration.bounds["q1"] == (0, 240)
 
 
 def test_a_variant_that_cannot_be_fitted_says_why():

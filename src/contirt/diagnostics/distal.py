@@ -10,6 +10,7 @@ import pandas as pd
 
 from contirt.arrays import Array
 from contirt.data.columns import to_numbers
+from contirt.data.frames import as_pandas
 from contirt.diagnostics.classification import Classification, require_mixture
 from contirt.errors import DataError, ModelError, shown
 from contirt.inference.few_clusters import Reference
@@ -59,7 +60,7 @@ def distal(solution: Solution, outcome: Any) -> Distal:
         raise ModelError("distal() compares classes, and this fit has one. Fit the mixture with classes=2 or more.")
     persons, classification = solution.responses.persons, Classification.of(solution, "distal()")
     responses = solution.responses
-    values = _read_outcome(outcome, responses.as_given.persons.index)[responses.given_rows][persons.counted]
+    values = _read_outcome(as_pandas(outcome), responses.as_given.persons.index)[responses.given_rows][persons.counted]
     known = ~np.isnan(values)
     if not known.any() or np.ptp(values[known]) == 0:
         raise DataError("The outcome is missing or constant among the fitted persons. Give one that varies.")

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from contirt.arrays import Array
+from contirt.arrays import Array, outer
 from contirt.data.coding import BOUNDARIES
 from contirt.data.columns import as_names
 from contirt.data.responses import Responses
@@ -21,8 +20,9 @@ from contirt.errors import DataError, ModelError, require_choice, shown
 from contirt.estimation.estimate import estimate
 from contirt.estimation.verdict import cautions
 from contirt.families import Family
+from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
-from contirt.model.scale import oriented
+from contirt.model.scale import oriented, project
 from contirt.results import Fit
 from contirt.workflows.common import matched, printed, solution_of
 
@@ -92,13 +92,13 @@ def sensitivity(fit: Fit, *, boundaries: Any = None, maxima: Any = None) -> Sens
     if not solution.responses.coding.bounded.any():
         raise ModelError("ct.sensitivity varies the bounds of continuous items, and this fit has none. Leave it out.")
     variants = [*_treatments(responses, boundaries), *_maxima(solution.table.family, maxima)]
-    compare = partial(_changes, fit.item_params(), _scores(fit))
-    fits, rows = {_FITTED: fit}, {_FITTED: {"boundary": fit.boundary, **compare(fit)}}
+    own = _Results.of(fit)
+    fits, rows = {_FITTED: fit}, {_FITTED: {"boundary": fit.boundary, **_changes(own, own)}}
     for variant in variants:
         rows[variant.name] = {"boundary": variant.boundary}
         try:
             other = Fit(_refit(solution, variant))
-            rows[variant.name] |= compare(other)
+            rows[variant.name] |= _changes(own, _Results.of(other))
         except (DataError, ModelError) as error:
             rows[variant.name]["note"] = f"Not fitted. {error}"
         else:
@@ -125,7 +125,7 @@ def _maxima(family: Family, maxima: Any) -> Iterator[_Variant]:
         for times in _WIDER:
             high = np.where(has_bounds, coding.low + times * (coding.high - coding.low), coding.high)
             common = np.unique(high[has_bounds])
-            yield _Variant(f"max={common[0]:.10g}" if len(common) == 1 else f"range×{times:g}", coding.boundary, high)
+            yield _Variant(f"max={common[0]:.10g}" if len(common) == 1 else f"range*{times:g}", coding.boundary, high)
         return
     continuous = {item: place for place, item in enumerate(coding.items) if has_bounds[place]}
     given: list[Any] = [maxima] if isinstance(maxima, Mapping) else as_names(maxima)
@@ -168,7 +168,7 @@ def _refit(solution: Solution, variant: _Variant) -> Solution:
     )
     spec = replace(solution.spec, engine="native")
     if not solution.table.is_mixture:
-        return estimate(responses, spec, near=solution)
+        return estimate(responses, spec, near=_carried_over(solution, responses))
     # The fit's classes may lie far from these logits, and from there one class would take everyone.
     found = estimate(responses, spec)
     x = matched(found, Classification.of(solution, "ct.sensitivity").shares)
@@ -176,16 +176,53 @@ def _refit(solution: Solution, variant: _Variant) -> Solution:
     return replace(estimate(responses, spec, near=near), starts=found.starts)
 
 
-def _scores(fit: Fit) -> Array:
-    """(persons, factors)."""
-    return (
-        fit.theta().iloc[:, : 2 * len(fit.calibration.model.factors) : 2].to_numpy()[fit.solution.responses.given_rows]
+def _carried_over(solution: Solution, responses: Responses) -> Solution:
+    """A start for the same responses in another coding: each item's parameters follow its logits' mean and SD."""
+    (mean, sd), (new_mean, new_sd) = _logit_moments(solution.responses), _logit_moments(responses)
+    ratio, start = (
+        np.divide(new_sd, sd, out=np.ones(len(sd)), where=(sd > 0) & (new_sd > 0)),
+        solution.parameters.copy(),
     )
+    start.coefs[:] *= ratio
+    start.intercepts[:] += new_mean - ratio * mean
+    start.psi[:] *= ratio**2
+    start.repeats[:] *= ratio**2
+    start.residual[:] *= outer(ratio[list(start.layout.correlated)])
+    x = project(solution.table, start)
+    # Fixed values can leave that no distribution. And the fit's information would mislead a search of other logits.
+    is_valid = np.isfinite(solution.problem.objective.evaluate(x, rough=True).llf)
+    return replace(solution, x=x if is_valid else solution.x, converged=False)
 
 
-def _changes(items: pd.DataFrame, scores: Array, other: Fit) -> dict[str, Any]:
+def _logit_moments(responses: Responses) -> tuple[Array, Array]:
+    """Each item's mean and SD."""
+    grid = responses.grid
+    logits, count = np.nan_to_num(responses.coding.moved_inside(grid)), np.maximum(grid.item_counts, 1)
+    mean = grid.by_item(logits) / count
+    return mean, np.sqrt(np.maximum(grid.by_item(logits**2) / count - mean**2, 0).round(12))
+
+
+class _Results(NamedTuple):
+    """What is compared of a fit. Standard errors are not."""
+
+    items: pd.DataFrame
+    scores: Array  # (persons, factors)
+    note: str
+
+    @classmethod
+    def of(cls, fit: Fit) -> _Results:
+        solution, quantities = fit.solution, Quantities(fit.solution)
+        scores = fit.theta().iloc[:, : 2 * len(fit.calibration.model.factors) : 2].to_numpy()
+        return cls(
+            quantities.items.frame(quantities.item_values(solution.parameters)),
+            scores[solution.responses.given_rows],
+            " ".join(map(str, cautions(solution))),
+        )
+
+
+def _changes(own: _Results, other: _Results) -> dict[str, Any]:
     """With several factors, the score columns are those of the factor that changes most."""
-    new_items, new_scores = other.item_params(), _scores(other)
+    (items, scores, _), (new_items, new_scores, note) = own, other
     scored = np.isfinite(scores + new_scores).all(1)
     scores, new_scores = scores[scored], new_scores[scored]
     ratios = {name: np.median(new_items[name].to_numpy() / items[name].to_numpy()) for name in ("a", "alpha")}
@@ -196,5 +233,5 @@ def _changes(items: pd.DataFrame, scores: Array, other: Fit) -> dict[str, Any]:
         "a_ratio": ratios["a"],
         "alpha_ratio": ratios["alpha"],
         "b_max_change": (new_items["b"] - items["b"].to_numpy()).abs().max(),
-        "note": " ".join(map(str, cautions(other.solution))),
+        "note": note,
     }
