@@ -28,7 +28,6 @@ from contirt.workflows.common import (
     require_untied,
     solution_of,
 )
-from contirt.workflows.dif_effects import within_sd
 from contirt.workflows.measurement import require_measurement, without_markers
 
 
@@ -146,9 +145,9 @@ def _align_factor(
     solution = quantities.solution
     table, counts = solution.table, solution.responses.item_counts[:, items]
     groups, rescales = len(counts), bool((table.unit[:, factor] != ANCHORED).all())
-    responses = solution.responses
     # Logits share a unit. Variables without bounds have any, and the loss must not depend on it.
-    units = np.where(responses.coding.unbounded, within_sd(responses), 1.0)[items]
+    variances = np.average(marginal.variances(np.zeros((0, 0)))[0][:, items], 0, counts)
+    units = np.where(solution.responses.coding.unbounded[items], np.sqrt(variances), 1.0)
     loss = AlignmentLoss(marginal.loadings[:, items, factor], marginal.intercepts[:, items], counts, units, rescales)
     x = loss.minimum()
     mean, log_sd, loadings, intercepts = loss.aligned(x)

@@ -35,7 +35,7 @@ class Effects:
         """Those of a fit with groups or moderators, or else with covariates."""
         terms = solution.responses.persons.roles.moderators.terms
         labels = (*solution.table.blocks[1:], *(name for _, name in terms)) or solution.table.covariates
-        return cls(pd.Index(labels, name="focal", tupleize_cols=False), within_sd(solution.responses))
+        return cls(pd.Index(labels, name="focal", tupleize_cols=False), _within_sd(solution.responses))
 
     def of_item(self, solution: Solution, item: Hashable) -> Array:
         """(COLUMNS, contrasts)."""
@@ -133,7 +133,7 @@ def _at(parameters: Parameters, moderators: Array) -> Parameters:
     return Parameters(own.layout, own.cells.reshape(-1, own.layout.size))
 
 
-def within_sd(responses: Responses) -> Array:
+def _within_sd(responses: Responses) -> Array:
     """Of each item's raw responses, within groups."""
     squares, counts = np.zeros((2, len(responses.coding.items)))
     for grid, members in zip(responses.group_grids, responses.members, strict=True):
