@@ -1,12 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from made_up import BOUNDS, heaped, item_table, responses, right_wrong, with_gaps
+from made_up import BOUNDS, heaped, item_table, responses, right_wrong, styled, with_gaps
 from scipy import stats
 from scipy.special import expit, logit
 from strict import assert_allclose
 
 import contirt as ct
+from contirt.diagnostics import predictive
 
 GRID = np.linspace(-8, 8, 1601)
 
@@ -124,3 +125,11 @@ def test_bad_options_are_refused():
             fit.outliers(threshold)
     with pytest.raises(ct.ModelError, match="bands"):
         fit.item_bands(0)
+
+
+def test_nodes_of_style_that_a_person_has_no_share_in_change_no_prediction(monkeypatch):
+    fit = ct.crm(with_gaps(styled(item_table(10), 200)[0], 0.1), bounds=BOUNDS, style=True)
+    found = fit.predict()
+    monkeypatch.setattr(predictive, "_NEGLIGIBLE", -1.0)
+    assert_allclose(found, fit.predict(), atol=1e-6, rtol=0)
+    assert not found.equals(fit.predict())

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from contirt.arrays import Array
-from contirt.families import Given, Position, Spread
+from contirt.data.grid import Grid
+from contirt.families import Family, Given, Position, Spread
 from contirt.families.binary import OGIVE_VARIANCE
 from contirt.families.chances import MEAN, VAR
 from contirt.likelihood.gaussian import ThetaPosterior, normal_errors, predictor_cov, predictors
@@ -15,6 +16,7 @@ from contirt.scoring.curves import expected_scores
 from contirt.scoring.scores import Scored
 
 _TINY = 1e-300
+_NEGLIGIBLE = 1e-9  # a component's share in a person
 
 
 def given_at(posterior: ThetaPosterior) -> Given:
@@ -70,6 +72,17 @@ def _position(scored: Scored) -> Position:
     return Position(*np.einsum("cf...,c...->f...", *_without_each(scored)[1:]))
 
 
+def weighted_scores(family: Family, given: Given, grid: Grid, weights: Array) -> Array:
+    """`weights` times the mean raw scores of one component. Most persons have no share in most nodes of style."""
+    shape = grid.values.shape
+    if (counts := np.broadcast_to(weights > _NEGLIGIBLE, shape)).all():
+        return weights * expected_scores(family, given, grid)
+    item, eta, common, psi, *extras = (np.broadcast_to(each, shape)[counts] for each in (*given[:-1], *given.extras))
+    chosen, found = Given(item, eta, common, psi, np.reshape(extras, (len(extras), len(item)))), np.zeros(shape)
+    found[counts] = expected_scores(family, chosen, grid.entries(counts))
+    return weights * found
+
+
 def expected_from_others(scored: Scored) -> Array:
     """The mean raw score of each response, given the same person's other responses."""
     (cavities, _, weights), total = _without_each(scored), np.zeros(scored.coded.values.shape)
@@ -85,7 +98,7 @@ def expected_from_others(scored: Scored) -> Array:
             ]
         )
         wider = Given(given.item, eta, given.common * flatter[1], given.psi + spread.var * has_variance, extras)
-        total += weight * expected_scores(scored.family, wider, scored.coded)
+        total += weighted_scores(scored.family, wider, scored.coded, weight)
     return total
 
 

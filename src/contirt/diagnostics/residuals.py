@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Real
 
@@ -10,12 +9,11 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array, private_stream, spans
-from contirt.data.grid import Grid, SparseGrid
+from contirt.data.grid import DenseGrid, Grid, SparseGrid
 from contirt.data.responses import Responses
-from contirt.diagnostics.predictive import leave_one_out
+from contirt.diagnostics.predictive import leave_one_out, weighted_scores
 from contirt.errors import ModelError, require_choice, shown
-from contirt.model.parameters import Parameters
-from contirt.scoring.curves import Curves, expected_scores, given_for
+from contirt.scoring.curves import given_for
 from contirt.scoring.model import ScoringModel
 from contirt.scoring.scores import Scored, scored_batches
 
@@ -30,34 +28,19 @@ def _predictors(scored: Scored) -> Array:
     return np.array([np.vstack([theta, scored.batch.design])[:size] for theta in scored.estimates("eap")[0]])
 
 
-def _expected_scores(scored: Scored, theta: Array, shares: Array) -> Iterator[tuple[slice, Array]]:
-    """Some persons at a time, as (items, persons): from each block at its θ, averaged by `shares`."""
-    model, items = scored.model, len(scored.model.coding.items)
-    for span in spans(scored.batch.count, _VALUES / items):
-        total = np.zeros((items, span.stop - span.start))
-        for (member, node), share, within in zip(scored.components, shares[:, span], theta[..., span], strict=True):
-            own = node.parameters
-            own = own if own.cells.ndim == 1 else Parameters(own.layout, own.cells[span])
-            curves = Curves(scored.family, own, within.T, scored.batch.design[1:, span].T)
-            total += np.where(model.available[member], curves.expected(), np.nan).T * share
-        yield span, total
-
-
-def expected_at(scored: Scored, grid: Grid, theta: Array | None = None, shares: Array | None = None) -> Array:
-    """The expected scores, lined up with the values of a `grid` of the batch's persons.
+def expected_at(
+    scored: Scored, grid: Grid, theta: Array | None = None, shares: Array | None = None, persons: slice = slice(None)
+) -> Array:
+    """The expected scores, lined up with the values of a `grid` of the batch's persons, or of some `persons`.
 
     `theta` is (components, factors, persons), and `shares` has no factors. By default they are the posterior's.
     """
     theta = scored.estimates("eap")[0] if theta is None else theta
-    shares = scored.shares if shares is None else shares
-    if not isinstance(grid, SparseGrid):
-        return np.hstack([part for _, part in _expected_scores(scored, theta, shares)])
-    if scored.batch.moderators is not None:
-        return expected_at(scored, scored.coded, theta, shares)[grid.item, grid.person]
-    total = np.zeros(len(grid.values))
-    for (_, node), share, within in zip(scored.components, grid.per_person(shares), theta, strict=True):
-        given = given_for(node.parameters, grid, np.vstack([within, scored.batch.design]))
-        total += share * expected_scores(scored.family, given, grid)
+    shares, total = scored.shares if shares is None else shares, np.zeros(grid.values.shape)
+    for (_, node), share, within in zip(scored.components, shares[:, persons], theta[..., persons], strict=True):
+        own = node.parameters if node.parameters.cells.ndim == 1 else node.parameters[persons]
+        given = given_for(own, grid, np.vstack([within, scored.batch.design[:, persons]]))
+        total += weighted_scores(scored.family, given, grid, grid.per_person(share))
     return total
 
 
@@ -77,8 +60,11 @@ def predict(model: ScoringModel, responses: Responses) -> pd.DataFrame:
     _require_room(responses, "predict()")
     table, everyone = np.full(responses.grid.shape, np.nan), np.arange(responses.grid.shape[1])
     for scored in scored_batches(model, responses, covariates=True):
-        for span, part in _expected_scores(scored, scored.estimates("eap")[0], scored.shares):
-            table[:, everyone[scored.persons][span]] = part
+        theta, is_calibrated = scored.estimates("eap")[0], model.available[scored.classes].min(0)[:, None]
+        for span in spans(scored.batch.count, _VALUES / len(table)):
+            every_item = DenseGrid(np.zeros((len(table), span.stop - span.start)))
+            found = expected_at(scored, every_item, theta, persons=span)
+            table[:, everyone[scored.persons][span]] = np.where(is_calibrated, found, np.nan)
     return pd.DataFrame(table.T, responses.persons.index, model.coding.index, copy=False)
 
 
