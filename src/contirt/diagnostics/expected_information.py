@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from contirt.arrays import Array, dense, gram, spans
+from contirt.diagnostics.saturated import distinct_patterns
 from contirt.inference.solution import Solution
 from contirt.likelihood.batch import design_of
 from contirt.likelihood.component import Component
@@ -141,10 +142,7 @@ def _patterns(solution: Solution, group: int) -> tuple[Array, Array]:
     grid = solution.responses.group_grids[group]
     if solution.responses.moments or grid.complete:
         return np.full((1, grid.shape[0]), True), np.zeros(grid.shape[1], dtype=int)
-    answered = ~np.isnan(grid.table())
-    packed = np.ascontiguousarray(np.packbits(answered, 0).T)
-    _, first, pattern = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
-    return answered[:, first].T, pattern
+    return distinct_patterns(~np.isnan(grid.table()))
 
 
 def _designs(solution: Solution, group: int, pattern: Array, parts: Iterator[slice]) -> Iterator[tuple[slice, Array]]:

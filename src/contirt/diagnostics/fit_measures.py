@@ -5,35 +5,34 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import comb
-from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, chdtri, chndtr, chndtrinc
+from scipy.special import chdtrc, chdtri
 
 from contirt.arrays import Array, outer
+from contirt.diagnostics.fit_indices import INDICES, Misfit, chi_square_test, fit_indices, rmsea_measures
 from contirt.diagnostics.moment_test import moment_test
 from contirt.diagnostics.saturated import (
     MOST_SCALED_ITEMS,
     NoSaturatedModel,
     Saturated,
     log_determinant,
-    require_pairs,
+    require_pairs_in_groups,
     saturated_models,
 )
+from contirt.diagnostics.saturated_levels import reference_model, srmr_by_level
 from contirt.diagnostics.scaling import completed_traces, exogenous_items
-from contirt.diagnostics.two_levels import reference_model, srmr_by_level
 from contirt.diagnostics.underlying import underlying_moments
 from contirt.errors import DataError, ModelError
 from contirt.estimation.estimate import estimate
 from contirt.inference.solution import Solution
 
-_INDICES = ("cfi", "tli", "rmsea", "rmsea_ci_lower", "rmsea_ci_upper", "rmsea_pvalue")
-_TESTED = ("chisq", "pvalue", "baseline_chisq", *_INDICES)
+_TESTED = ("chisq", "pvalue", "baseline_chisq", *INDICES)
 _PLAIN = ("chisq", "df", *_TESTED[1:], "baseline_df", "srmr", "unrestricted_logl")
 _ROBUST = (
     *(f"{name}_scaled" for name in (*_TESTED, "df")),
     "chisq_scaling_factor",
-    *(f"{name}_robust" for name in _INDICES),
+    *(f"{name}_robust" for name in INDICES),
 )
 
 
@@ -48,22 +47,6 @@ class FitMeasures:
         """The robust form of a measure if there is one, else the scaled form, else the plain."""
         forms = (self.values.get(name + suffix, np.nan) for suffix in ("_robust", "_scaled", ""))
         return next((value for value in forms if np.isfinite(value)), np.nan)
-
-
-class _Misfit(NamedTuple):
-    """A discrepancy, summed over persons, whose mean under the model is `factor` × `df`."""
-
-    total: float
-    df: float
-    factor: float = 1.0
-
-    @property
-    def excess(self) -> float:
-        return self.total - self.factor * self.df
-
-    @property
-    def scaled(self) -> _Misfit:
-        return _Misfit(self.total / self.factor, self.df)
 
 
 def information_criteria(solution: Solution) -> dict[str, float]:
@@ -114,8 +97,7 @@ def _for_many_variables(solution: Solution, pvalue: float, df: float) -> float:
 
 def _unpooled(solution: Solution) -> Solution:
     """The test of fit is the model's, so it needs the maximum of the likelihood."""
-    for grid in () if solution.responses.moments else solution.problem.batches.responses.group_grids:
-        require_pairs(grid)
+    require_pairs_in_groups(solution.problem.batches.responses)
     with suppress(DataError, ModelError):
         if (found := estimate(solution.responses, replace(solution.spec, pool=False), near=solution)).converged:
             return found
@@ -137,13 +119,13 @@ def _of_logits(solution: Solution) -> FitMeasures:
     groups, (df, baseline_df) = saturated_models(solution.responses), _freedom(solution)
     llf, per_person = sum(group.llf for group in groups), len(groups) / solution.responses.nobs
     chisq = max(2 * (llf - solution.llf), 0.0)
-    model = _Misfit(0.0 if df == 0 and chisq < 1e-9 * abs(llf) else chisq, df)
+    model = Misfit(0.0 if df == 0 and chisq < 1e-9 * abs(llf) else chisq, df)
     exogenous = exogenous_items(solution)
     related = saturated_models(solution.responses.of_items(exogenous)) if len(exogenous) > 1 else []
     gain = sum(group.llf - group.baseline_llf for group in related)
-    baseline = _Misfit(2 * (llf - gain - sum(group.baseline_llf for group in groups)), baseline_df)
+    baseline = Misfit(2 * (llf - gain - sum(group.baseline_llf for group in groups)), baseline_df)
     values = {"df": df, "baseline_df": baseline_df, "unrestricted_logl": llf, "srmr": _srmr(solution, groups)}
-    values |= _test(model, baseline) | _indices(model, baseline, per_person)
+    values |= chi_square_test(model, baseline) | fit_indices(model, baseline, per_person)
     if solution.spec.se != "robust":
         return FitMeasures(values)
     trace, baseline_trace = np.sum([group.traces for group in groups], axis=0)
@@ -156,10 +138,10 @@ def _of_logits(solution: Solution) -> FitMeasures:
         reason = too_many if np.isnan(trace) else "its scaling factor is not positive"
         return FitMeasures(values, f"There is no scaled chi2, because {reason}.")
     # lavaan's scaled RMSEA takes the unscaled statistic on factor × df degrees of freedom.
-    scaled = _indices(model.scaled, baseline.scaled, per_person) | _rmsea(
-        _Misfit(model.total, model.factor * df), per_person
+    scaled = fit_indices(model.scaled, baseline.scaled, per_person) | rmsea_measures(
+        Misfit(model.total, model.factor * df), per_person
     )
-    values, note = values | _suffixed(_test(model, baseline) | scaled, "scaled"), None
+    values, note = values | _suffixed(chi_square_test(model, baseline) | scaled, "scaled"), None
     if solution.clusters and df > 0:  # the scaled χ² rejects too often, by far with few clusters
         is_small = solution.table.answered.sum(1).max() <= MOST_SCALED_ITEMS
         values["pvalue_scaled"] = chdtrc(df, moment_test(solution, df)) if is_small else np.nan
@@ -169,10 +151,10 @@ def _of_logits(solution: Solution) -> FitMeasures:
     if not solution.responses.is_complete:
         # Misfit is that which complete data would show (Zhang and Savalei 2023).
         totals, traces = _discrepancies(solution, groups), completed_traces(solution, groups)
-        model = _Misfit(totals[0], df, traces[0] / df) if df > 0 else model
-        baseline = _Misfit(totals[1], baseline_df, traces[1] / max(baseline_df, 1))
+        model = Misfit(totals[0], df, traces[0] / df) if df > 0 else model
+        baseline = Misfit(totals[1], baseline_df, traces[1] / max(baseline_df, 1))
     if model.factor > 0:
-        values |= _suffixed(_indices(model, baseline, per_person), "robust")
+        values |= _suffixed(fit_indices(model, baseline, per_person), "robust")
     return FitMeasures(values, note)
 
 
@@ -183,14 +165,13 @@ def _of_underlying_logits(solution: Solution) -> FitMeasures:
         raise NoSaturatedModel(
             f"some responses do not show their logits and there are more than {MOST_SCALED_ITEMS} items"
         )
-    for grid in responses.group_grids:
-        require_pairs(grid)
+    require_pairs_in_groups(responses)
     if df < 0:
         raise NoSaturatedModel("the means and covariances alone do not determine the model")
     chisq = moment_test(solution, df) if df else 0.0
     if np.isnan(chisq):
         raise NoSaturatedModel("there are too few persons or clusters to tell how much it varies by chance")
-    tested, note = _test(_Misfit(chisq, df), _Misfit(np.nan, baseline_df)), None
+    tested, note = chi_square_test(Misfit(chisq, df), Misfit(np.nan, baseline_df)), None
     values = {"df": df, "df_scaled": df, "baseline_df": baseline_df, "chisq_scaling_factor": 1.0 if df else np.nan}
     try:
         groups = [_on_model_scale(solution, block, group) for block, group in enumerate(underlying_moments(responses))]
@@ -200,9 +181,9 @@ def _of_underlying_logits(solution: Solution) -> FitMeasures:
     else:
         # A statistic far below its df says little of how much chance adds to the discrepancy.
         factor = total / max(chisq, df) if df else 1.0
-        model, baseline = _Misfit(factor * chisq, df, factor), _Misfit(baseline_total, baseline_df, factor)
-        indices = _indices(model, baseline, len(groups) / responses.nobs)
-        tested |= _test(model, baseline) | indices
+        model, baseline = Misfit(factor * chisq, df, factor), Misfit(baseline_total, baseline_df, factor)
+        indices = fit_indices(model, baseline, len(groups) / responses.nobs)
+        tested |= chi_square_test(model, baseline) | indices
         values |= {"srmr": _srmr(solution, groups)} | _suffixed(indices, "robust")
     return FitMeasures(values | tested | _suffixed(tested, "scaled"), note)
 
@@ -211,12 +192,14 @@ def _of_two_levels(solution: Solution) -> FitMeasures:
     """By the likelihood ratio to free covariances at both levels."""
     saturated, unrelated = (reference_model(solution, related=flag) for flag in (True, False))
     df, per_row = saturated.size - solution.table.npar, len(solution.table.blocks) / solution.nobs
-    model = _Misfit(max(2 * (saturated.llf - solution.llf), 0.0), df)
-    baseline = _Misfit(2 * (saturated.llf - unrelated.llf), saturated.size - unrelated.size)
+    model = Misfit(max(2 * (saturated.llf - solution.llf), 0.0), df)
+    baseline = Misfit(2 * (saturated.llf - unrelated.llf), saturated.size - unrelated.size)
     within, between = srmr_by_level(solution, saturated.moments)
     values = {"df": df, "baseline_df": baseline.df, "unrestricted_logl": saturated.llf, "srmr": within + between}
     values |= (
-        {"srmr_within": within, "srmr_between": between} | _test(model, baseline) | _indices(model, baseline, per_row)
+        {"srmr_within": within, "srmr_between": between}
+        | chi_square_test(model, baseline)
+        | fit_indices(model, baseline, per_row)
     )
     if solution.spec.se != "robust" or df <= 0:
         return FitMeasures(values)
@@ -224,38 +207,16 @@ def _of_two_levels(solution: Solution) -> FitMeasures:
     baseline = baseline._replace(factor=(saturated.trace - unrelated.trace) / baseline.df)
     if not min(model.factor, baseline.factor) > 0:
         return FitMeasures(values, "There is no scaled chi2, because its scaling factor is not positive.")
-    scaled = _test(model, baseline) | _indices(model.scaled, baseline.scaled, per_row) | {"df": df}
+    scaled = chi_square_test(model, baseline) | fit_indices(model.scaled, baseline.scaled, per_row) | {"df": df}
     scaled["pvalue"] = (
         solution.clusters.overall.scaled_pvalue(scaled["chisq"], df) if solution.clusters else scaled["pvalue"]
     )
     values |= {"chisq_scaling_factor": model.factor} | _suffixed(scaled, "scaled")
-    return FitMeasures(values | _suffixed(_indices(model, baseline, per_row), "robust"))
+    return FitMeasures(values | _suffixed(fit_indices(model, baseline, per_row), "robust"))
 
 
 def _suffixed(values: dict[str, float], suffix: str) -> dict[str, float]:
     return {f"{name}_{suffix}": value for name, value in values.items()}
-
-
-def _test(model: _Misfit, baseline: _Misfit) -> dict[str, float]:
-    chisq = model.scaled.total
-    pvalue = chdtrc(model.df, chisq) if model.df > 0 else np.nan
-    return {"chisq": chisq, "pvalue": pvalue, "baseline_chisq": baseline.scaled.total}
-
-
-def _indices(model: _Misfit, baseline: _Misfit, per_person: float) -> dict[str, float]:
-    excess = max(model.excess, 0.0)
-    cfi = 1 - excess / max(excess, baseline.excess) if excess else 1.0
-    tli = 1 - model.excess * baseline.df / (baseline.excess * model.df) if model.df > 0 and baseline.excess else 1.0
-    return {"cfi": cfi, "tli": tli} | _rmsea(model, per_person)
-
-
-def _rmsea(model: _Misfit, per_person: float) -> dict[str, float]:
-    if model.df <= 0:
-        return dict(zip(_INDICES[2:], (0.0, 0.0, 0.0, np.nan), strict=True))
-    (chisq, df, _), unit = model.scaled, model.factor * per_person / model.df
-    ends = [chndtrinc(chisq, df, level) if chndtr(chisq, df, 0) > level else 0.0 for level in (0.95, 0.05)]
-    rmsea = np.sqrt(np.array([max(chisq - df, 0.0), *ends]) * unit)
-    return dict(zip(_INDICES[2:], (*rmsea, 1 - chndtr(chisq, df, 0.05**2 / unit)), strict=True))
 
 
 def _implied(solution: Solution, block: int, group: Saturated) -> tuple[Array, Array]:

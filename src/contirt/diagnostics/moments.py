@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array, outer
-from contirt.diagnostics.saturated import NoSaturatedModel, require_pairs, saturated_models
-from contirt.diagnostics.underlying import underlying_moments
+from contirt.diagnostics.saturated import NoSaturatedModel
+from contirt.diagnostics.underlying import own_moments
 from contirt.errors import ModelError
 from contirt.inference.solution import Solution
 
@@ -49,9 +49,7 @@ def residual_correlations(solution: Solution) -> list[pd.DataFrame]:
             raise NoSaturatedModel("there are two levels (see srmr_within and srmr_between, and local_dependence())")
         if solution.table.layout.moderators:
             raise NoSaturatedModel("they vary with the moderators (see local_dependence())")
-        for grid in () if responses.moments else responses.group_grids:
-            require_pairs(grid)
-        groups = saturated_models(responses) if responses.is_linear else underlying_moments(responses)
+        groups = own_moments(responses)
     except NoSaturatedModel as reason:
         raise ModelError(f"The data's own correlations cannot be estimated, because {reason}.") from None
     for block, group in enumerate(groups):

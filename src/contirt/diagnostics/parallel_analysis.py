@@ -7,8 +7,8 @@ from scipy.special import ndtr
 
 from contirt.arrays import Array, diagonal, gram, outer
 from contirt.data.responses import Responses
-from contirt.diagnostics.saturated import NoSaturatedModel, Saturated, require_pairs, saturated_models
-from contirt.diagnostics.underlying import underlying_moments
+from contirt.diagnostics.saturated import NoSaturatedModel, Saturated
+from contirt.diagnostics.underlying import own_moments
 from contirt.errors import ModelError
 from contirt.families import family_of
 
@@ -19,9 +19,7 @@ _QUANTILE = 0.95
 def eigenvalues(responses: Responses, rng: np.random.Generator) -> tuple[Array, Array]:
     """Those of the data, largest first, and the 95th percentiles of those of unrelated items with its design."""
     try:
-        if not responses.moments:
-            require_pairs(responses.group_grids[0])
-        (found,) = saturated_models(responses) if responses.is_linear else underlying_moments(responses)
+        (found,) = own_moments(responses)
     except NoSaturatedModel as reason:
         raise ModelError(f"Exploring needs every correlation, and {reason}. Leave those items out.") from None
     size = len(found.cov)

@@ -158,6 +158,12 @@ def require_pairs(grid: Grid) -> None:
         raise NoSaturatedModel("some pairs of items were never answered together")
 
 
+def require_pairs_in_groups(responses: Responses) -> None:
+    """The same for each group. Moments have every pair."""
+    for grid in () if responses.moments else responses.group_grids:
+        require_pairs(grid)
+
+
 def _saturated(responses: Responses, group: int) -> Saturated:
     items = np.flatnonzero(responses.item_counts[group])
     if moments := responses.moments:
@@ -206,6 +212,19 @@ def _saturated(responses: Responses, group: int) -> Saturated:
     )
 
 
+def distinct_patterns(seen: Array) -> tuple[Array, Array]:
+    """From (variables, persons) flags: each (patterns, variables) that occurs, and each person's among them."""
+    packed = np.ascontiguousarray(np.packbits(seen, 0).T)
+    _, first, pattern = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
+    return seen[:, first].T, pattern
+
+
+def summed_among(gaps: Array, matrices: Array, weights: Array, size: int) -> Array:
+    """(size, size): the weighted sum of `matrices`, each of which is among its row of the variables `gaps`."""
+    cells = gaps[:, :, None] * size + gaps[:, None, :]
+    return np.bincount(cells.ravel(), (matrices * weights[:, None, None]).ravel(), size * size).reshape(size, size)
+
+
 class _Patterns:
     """Persons sorted by how many variables they lack, so that their small matrices can be inverted together."""
 
@@ -216,13 +235,8 @@ class _Patterns:
             everyone = np.flatnonzero(lacking == size)
             for span in spans(len(everyone), 2**22 / (size * size + len(seen))):
                 persons = everyone[span]
-                keys = np.ascontiguousarray(np.packbits(seen[:, persons].T, axis=1))
-                _, first, pattern = np.unique(
-                    keys.view(f"V{keys.shape[1]}")[:, 0], return_index=True, return_inverse=True
-                )
-                self.sets.append(
-                    (persons, pattern, np.nonzero(~seen[:, persons[first]].T)[1].reshape(len(first), size))
-                )
+                distinct, pattern = distinct_patterns(seen[:, persons])
+                self.sets.append((persons, pattern, np.nonzero(~distinct)[1].reshape(len(distinct), size)))
 
     def fill(self, residuals: Array, precision: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
         """Write the expected residuals into the gaps, and yield each set with its gaps' conditional covariances."""
@@ -242,18 +256,14 @@ def _em(values: Array, patterns: _Patterns, weights: Array, cov: Array) -> tuple
     def step(state: Array, with_llf: bool = False) -> tuple[Array, float]:
         mean, cov = state[0], state[1:]
         logdet, precision, residuals = total * log_determinant(cov), np.linalg.inv(cov), values - mean[:, None]
-        unknown = np.zeros(size * size)
+        unknown = np.zeros((size, size))
         for persons, pattern, gaps, gap_cov in patterns.fill(residuals, precision):
             shares = np.bincount(pattern, weights[persons])
-            unknown += np.bincount(
-                (gaps[:, :, None] * size + gaps[:, None, :]).ravel(),
-                (gap_cov * shares[:, None, None]).ravel(),
-                size * size,
-            )
+            unknown += summed_among(gaps, gap_cov, shares, size)
             logdet -= shares @ np.linalg.slogdet(gap_cov)[1] if with_llf else 0.0
         shift, products = residuals @ weights / total, gram(residuals * np.sqrt(weights))
         llf = -0.5 * (logdet + np.vdot(precision, products) + _LOG_2PI * (patterns.seen @ weights).sum())
-        return np.vstack([mean + shift, (products + unknown.reshape(size, size)) / total - outer(shift)]), llf
+        return np.vstack([mean + shift, (products + unknown) / total - outer(shift)]), llf
 
     unit = np.vstack([sd, outer(sd)])
     state, settled = extrapolated_em(

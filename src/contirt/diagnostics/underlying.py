@@ -13,7 +13,14 @@ import numpy as np
 
 from contirt.arrays import Array, diagonal, gram, outer, spans
 from contirt.data.responses import Responses
-from contirt.diagnostics.saturated import Saturated, extrapolated_em, log_determinant
+from contirt.diagnostics.saturated import (
+    Saturated,
+    extrapolated_em,
+    log_determinant,
+    require_pairs_in_groups,
+    saturated_models,
+    summed_among,
+)
 from contirt.families import family_of
 from contirt.families.chances import FAR, NormalChance
 
@@ -22,6 +29,12 @@ _CYCLES = 40
 _DAMPING = 0.85
 
 _KNOWN: WeakKeyDictionary[Responses, list[Saturated]] = WeakKeyDictionary()
+
+
+def own_moments(responses: Responses) -> list[Saturated]:
+    """One per group: of the logits where the responses show them, and else of the underlying ones."""
+    require_pairs_in_groups(responses)
+    return saturated_models(responses) if responses.is_linear else underlying_moments(responses)
 
 
 def underlying_moments(responses: Responses) -> list[Saturated]:
@@ -75,11 +88,7 @@ class _Group:
         mean, cov, size = state[0], state[1:], len(state) - 1
         log_determinant(cov)
         precision, residuals = np.linalg.inv(cov), (self.exact - mean) * ~self.hidden
-        unknown: Array = np.zeros(size * size)
-        (own, shift), variances = (
-            np.zeros((2, *residuals.shape)),
-            np.zeros(residuals.shape),
-        )
+        unknown, (own, shift, variances) = np.zeros((size, size)), np.zeros((3, *residuals.shape))
         own[self.bounded], shift[self.bounded] = np.maximum(sites[0], 0), sites[1]
         pull = shift - own * mean - residuals @ precision
         for persons, gaps in self.sets:
@@ -89,23 +98,15 @@ class _Group:
             )
             diagonal(among)[:] += own[persons, gaps]
             among = np.linalg.inv(among)
-            residuals[persons, gaps], variances[persons, gaps] = (
-                (among @ pull[persons, gaps, None])[..., 0],
-                diagonal(among),
-            )
-            if is_whole:
-                unknown += self.weights[persons[:, 0]] @ among.reshape(len(gaps), -1)
-            else:
-                cells = gaps[:, :, None] * size + gaps[:, None, :]
-                unknown = unknown + np.bincount(
-                    cells.ravel(), (among * self.weights[persons, None]).ravel(), size * size
-                )
+            residuals[persons, gaps] = (among @ pull[persons, gaps, None])[..., 0]
+            variances[persons, gaps], weights = diagonal(among), self.weights[persons[:, 0]]
+            unknown += np.tensordot(weights, among, 1) if is_whole else summed_among(gaps, among, weights, size)
         expected, var, own = (residuals + mean)[self.bounded], variances[self.bounded], own[self.bounded]
         var = var / np.maximum(1 - own * var, 1e-12)
         updated = self._sites(expected - var * (sites[1] - own * expected), var)
         total = self.weights.sum()
         moved, products = self.weights @ residuals / total, gram(residuals.T * np.sqrt(self.weights))
-        state = np.vstack([mean + moved, (products + unknown.reshape(size, size)) / total - outer(moved)])
+        state = np.vstack([mean + moved, (products + unknown) / total - outer(moved)])
         return state, sites + _DAMPING * (updated - sites)
 
     def moments(self) -> Saturated:

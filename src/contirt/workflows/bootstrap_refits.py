@@ -22,7 +22,7 @@ from contirt.model.parameters import Parameters
 from contirt.model.scale import oriented
 from contirt.model.spec import TOLERANCE
 from contirt.output.sem_table import SemRows
-from contirt.workflows.common import matched, reason_for
+from contirt.workflows.common import has_sufficient_products, matched, reason_for
 
 _JOINT_STEPS = 60
 _ESTIMATES_ONLY = 1e-7  # a tolerance: the last Newton step squares it, and no replicate needs its information
@@ -39,16 +39,11 @@ class Replicate(NamedTuple):
     heywood: bool = False
 
 
-def _has_sufficient_products(solution: Solution) -> bool:
-    """Whether cross-products say all there is of a replicate."""
-    return solution.is_normal and solution.responses.is_complete
-
-
 def chunk_size(solution: Solution) -> float:
     """Replicates in a task. It must not depend on the number of workers."""
     table = solution.table
     together = _JOINT_VALUES / (len(table.blocks) * (table.layout.items + table.layout.covariates + 1) ** 2)
-    most = np.clip(together, 10, 250) if _has_sufficient_products(solution) else 10
+    most = np.clip(together, 10, 250) if has_sufficient_products(solution) else 10
     return min(most, _TASK_ROWS / len(solution.responses.persons.used))
 
 
@@ -59,7 +54,7 @@ def refit_resamples(solution: Solution, counts: Array, scale: Array, seeds: Arra
     """
     quantities, listing, found = Quantities(solution), SemRows(solution), dict[int, Replicate]()
     is_interior = not (solution.held.any() or solution.barrier or solution.table.constraints or solution.spec.pool)
-    if _has_sufficient_products(solution) and solution.converged and is_interior:
+    if has_sufficient_products(solution) and solution.converged and is_interior:
         places, parameters, moments = _refit_together(solution, counts, scale)
         if len(places):
             values = (each(parameters, moments) for each in (quantities.item_values, quantities.latent_values))

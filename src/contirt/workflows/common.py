@@ -78,6 +78,11 @@ def refit(solution: Solution, **changes: Any) -> Solution:
     return estimate(solution.responses, replace(solution.spec, engine="native", **changes), near=solution)
 
 
+def has_sufficient_products(solution: Solution) -> bool:
+    """Whether each group's cross-products say all there is of the data."""
+    return solution.is_normal and solution.responses.is_complete
+
+
 def matched(found: Solution, shares: Array) -> Array:
     """`found.x` with its classes in the order that keeps most persons in the class that `shares` gives them."""
     from scipy.optimize import linear_sum_assignment

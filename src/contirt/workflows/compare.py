@@ -14,7 +14,8 @@ from contirt.inference.likelihood_ratio import RatioTest, likelihood_ratio
 from contirt.inference.solution import Solution
 from contirt.results import Fit
 from contirt.workflows.common import fit_labels, solution_of
-from contirt.workflows.comparable import data_difference, nesting_obstacle, structures_match
+from contirt.workflows.comparable import data_difference
+from contirt.workflows.nesting import nesting_obstacle, structures_match
 
 
 def compare(*fits: Fit, names: Sequence[Hashable] | None = None) -> pd.DataFrame:

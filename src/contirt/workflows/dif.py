@@ -151,11 +151,7 @@ def dif(
     else:
         studied = _studied(hypotheses, as_names(anchors))
         out, baseline = frozenset(studied), hypotheses.fit(hypotheses.released(studied), hypotheses.start)
-        tests = (
-            scan_pooled(hypotheses, effects, baseline.finished, studied)
-            if fit.pool
-            else scan(hypotheses, effects, baseline, studied, n_jobs)
-        )
+        tests = _scan(hypotheses, effects, baseline, studied, n_jobs)
 
     coding, links = solution.responses.coding, hypotheses.links
     rows = [tests.get(item, ItemTests()) for item in coding.items]
@@ -163,7 +159,7 @@ def dif(
     table.insert(3, "p_adjusted", adjusted(table["pvalue"].to_numpy(), adjust))
     table.insert(4, "flagged", table["p_adjusted"] < level)
     table.insert(5, "anchor", links & np.array([item not in out for item in coding.items]))
-    of_permutations = _add_permuted(table, shuffles, hypotheses, effects, baseline, adjust, level) if shuffles else ()
+    of_permutations = _add_permuted(table, shuffles, hypotheses, baseline, adjust, level) if shuffles else ()
     largest, by_focal = _effect_tables(rows, effects, coding.index)
     final, kept = _partial_model(hypotheses, baseline, table, level)
     notes = _notes(table, hypotheses, kept, anchors is None)
@@ -185,11 +181,19 @@ def dif(
     )
 
 
+def _scan(
+    hypotheses: Hypotheses, effects: Effects | None, baseline: Draft, items: list[Hashable], n_jobs: int | None
+) -> dict[Hashable, ItemTests]:
+    """By likelihood ratios, or by score tests if the fit is pooled."""
+    if hypotheses.shared.spec.pool:
+        return scan_pooled(hypotheses, effects, baseline.finished, items)
+    return scan(hypotheses, effects, baseline, items, n_jobs)
+
+
 def _add_permuted(
     table: pd.DataFrame,
     shuffles: Permutations,
     hypotheses: Hypotheses,
-    effects: Effects,
     baseline: Draft,
     adjust: str,
     level: float,
@@ -197,7 +201,7 @@ def _add_permuted(
     """Add the permutations' columns to `table`, let them decide its flags, and return their notes."""
     tested, columns, notes = table["pvalue"].notna().to_numpy(), np.full((2, len(table)), np.nan), tuple[str, ...]()
     if items := list(table.index[tested]):
-        tests, nested = partial(_pvalues, hypotheses, effects, items), hypotheses.nested(baseline.finished, items)
+        tests, nested = partial(_pvalues, hypotheses, items), hypotheses.nested(baseline.finished, items)
         found = shuffles.run(baseline.finished, tests, nested)
         own, notes = found.pvalues(), found.notes
         columns[:, tested] = own, found.stepped_down() if adjust in ("holm", "bonferroni") else adjusted(own, adjust)
@@ -207,13 +211,10 @@ def _add_permuted(
     return notes
 
 
-def _pvalues(hypotheses: Hypotheses, effects: Effects, items: list[Hashable], baseline: Solution) -> Array:
+def _pvalues(hypotheses: Hypotheses, items: list[Hashable], baseline: Solution) -> Array:
     """Of the items' joint tests, on the data of `baseline`."""
     hypotheses = replace(hypotheses, shared=baseline)
-    if baseline.spec.pool:
-        tests = scan_pooled(hypotheses, effects, baseline, items)
-    else:
-        tests = scan(hypotheses, None, hypotheses.start, items, n_jobs=1)
+    tests = _scan(hypotheses, None, hypotheses.start, items, n_jobs=1)
     return np.array([tests[item].overall.pvalue for item in items])
 
 

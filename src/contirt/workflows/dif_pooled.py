@@ -67,7 +67,7 @@ class _Differences:
 
 
 def scan_pooled(
-    hypotheses: Hypotheses, effects: Effects, baseline: Solution, items: list[Hashable]
+    hypotheses: Hypotheses, effects: Effects | None, baseline: Solution, items: list[Hashable]
 ) -> dict[Hashable, ItemTests]:
     """As `dif_search.scan`."""
     wider, found = (_by_group if hypotheses.option == "free" else _by_covariate)(hypotheses, baseline, items)
@@ -97,7 +97,7 @@ def scan_pooled(
             influence = carried @ dense(directions) + (embedding @ (known @ cov - carried @ beta).T).T
             spread = carried @ left @ carried.T + known @ cov @ known.T
             estimates[item] = contrasts @ x + carried @ (directions @ gradient), spread, influence
-    sizes = effects.of_items(baseline, wider.expand(moved))
+    sizes = None if effects is None else effects.of_items(baseline, wider.expand(moved))
     results |= {item: ItemTests(is_thin=True) for item in found if item not in estimates}
     for (item, (values, spread, _)), scaling in zip(
         estimates.items(), _dispersions(baseline, objective, x, estimates), strict=True
@@ -107,7 +107,8 @@ def scan_pooled(
         steeper = values[slopes] @ np.linalg.solve(spread[np.ix_(slopes, slopes)], values[slopes])
         parts = (overall, len(slopes)), (overall - steeper, int((~slopes).sum())), (steeper, int(slopes.sum()))
         whole_test, uniform, nonuniform = (_test(float(statistic), df, *scaling) for statistic, df in parts)
-        results[item] = ItemTests(whole_test, uniform, nonuniform, sizes[..., table.items.index(item)])
+        size = None if sizes is None else sizes[..., table.items.index(item)]
+        results[item] = ItemTests(whole_test, uniform, nonuniform, size)
     return results
 
 

@@ -24,7 +24,7 @@ from contirt.model.parameters import Parameters
 from contirt.model.scale import project
 from contirt.model.spec import Spec
 from contirt.model.table import ParameterTable
-from contirt.workflows.common import reason_for
+from contirt.workflows.common import has_sufficient_products, reason_for
 from contirt.workflows.curvature import Curvature, Inverse, wanted_by
 from contirt.workflows.linear_curvature import LinearCurvature
 
@@ -63,19 +63,16 @@ class LinearTests:
     @classmethod
     def of(cls, solution: Solution, nested: Nested) -> LinearTests | None:
         """None unless the persons are independent, and cross-products say all there is of them."""
-        responses = solution.responses
-        is_special = (
+        if (
             solution.clusters
             or solution.spec.pool
             or solution.table.constraints
-            or solution.table.has_units
-            or solution.spec.style
-        )
-        if is_special or len(responses.persons.moderators) or not (responses.is_linear and responses.is_complete):
+            or not has_sufficient_products(solution)
+        ):
             return None
         models = []
         for spec in nested.specs:
-            table = build_table(responses, spec)
+            table = build_table(solution.responses, spec)
             x = project(table, solution.parameters.laid_out(table.layout))
             models.append(_Model(replace(spec, engine="native"), table, solution.floor_in(table), x))
         tests = cls(solution, models, nested.tests, wanted_by(*(model.table for model in models)))
