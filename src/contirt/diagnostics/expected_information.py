@@ -77,11 +77,9 @@ class LinearGroup:
                 self._by_design[rows] += np.tensordot(among[rows], design, 1)
 
     def _sum_residuals(self, solution: Solution, group: int) -> None:
-        component, squares, sums = (
-            Component(solution.evaluated[group]),
-            np.zeros((self.items,) * 2),
-            np.zeros((self.items, self.terms)),
-        )
+        component = Component(solution.evaluated[group])
+        squares = np.zeros((self.items,) * 2)
+        sums = np.zeros((self.items, self.terms))
         for batch in (batch for batch in solution.problem.batches.reduced if batch.group == group):
             errors = normal_errors(component, batch, NormalPosterior(component, batch).mean)
             u = errors / batch.grid.per_item(component.psi)  # the precision times the residuals

@@ -167,10 +167,8 @@ def require_pairs_in_groups(responses: Responses) -> None:
 def _saturated(responses: Responses, group: int) -> Saturated:
     items = np.flatnonzero(responses.item_counts[group])
     if moments := responses.moments:
-        llf, baseline = (
-            _normal_llf(moments.n, log_determinant(moments.cov), len(items)),
-            _normal_llf(moments.n, np.log(np.diag(moments.cov)), 1),
-        )
+        llf = _normal_llf(moments.n, log_determinant(moments.cov), len(items))
+        baseline = _normal_llf(moments.n, np.log(np.diag(moments.cov)), 1)
         return Saturated(items, moments.n, moments.mean, moments.cov, llf, baseline, None)
     persons, members, grid = responses.persons, responses.members[group], responses.group_grids[group]
     count, given = grid.shape[1], len(persons.covariates)

@@ -35,10 +35,8 @@ def icc_table(quantities: Quantities, level: float) -> pd.DataFrame:
     solution, table = quantities.solution, quantities.solution.table
     if not table.layout.has_levels:
         raise ModelError("icc() divides variance between two levels, and this fit has one. Use ct.multilevel.")
-    factors, items = (
-        table.factors if table.variables.hidden else (),
-        np.flatnonzero(variables_by_level(solution)[0].all(0)),
-    )
+    factors = table.factors if table.variables.hidden else ()
+    items = np.flatnonzero(variables_by_level(solution)[0].all(0))
     places = np.append(np.arange(len(factors)), table.layout.factors + items)
     shared = solution.covariate_sample.between()
     covs = np.array([solution.covariate_moments[1] - shared, shared])

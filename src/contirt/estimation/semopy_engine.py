@@ -111,7 +111,7 @@ def fit_with_semopy(problem: Problem, start: Array, floor: Array) -> Array | Non
     units = np.array([scale[r.lhs] ** powers[r.op][0] * scale[r.rhs] ** powers[r.op][1] for r in rows if r.rhs])
     text, starts = write_model(table, 0, rows, names, parameters.cells[cells] / units)
     observed = list(names.values())[: len(sd)]
-    with semopy_session() as semopy, np.errstate(all="ignore"):
+    with semopy_session(only_to_fit=True) as semopy, np.errstate(all="ignore"):
         model = build_model(semopy, text, starts)
         order = [observed.index(name) for name in model.vars["observed"]]
         model.load_cov((cov / outer(sd))[np.ix_(order, order)])

@@ -175,6 +175,8 @@ def scale_persons(scores: Matrix, factors: Array) -> Matrix:
     if isinstance(scores, np.ndarray):
         return scores * factors
     if scores.format == "csc":
-        return sparse.csc_array((scores.data * factors.repeat(np.diff(scores.indptr)), scores.indices, scores.indptr), scores.shape)
+        return sparse.csc_array(
+            (scores.data * factors.repeat(np.diff(scores.indptr)), scores.indices, scores.indptr), scores.shape
+        )
     scores = scores.tocsr()
     return sparse.csr_array((scores.data * factors[scores.indices], scores.indices, scores.indptr), scores.shape)

@@ -179,10 +179,8 @@ def _refit(solution: Solution, variant: _Variant) -> Solution:
 def _carried_over(solution: Solution, responses: Responses) -> Solution:
     """A start for the same responses in another coding: each item's parameters follow its logits' mean and SD."""
     (mean, sd), (new_mean, new_sd) = _logit_moments(solution.responses), _logit_moments(responses)
-    ratio, start = (
-        np.divide(new_sd, sd, out=np.ones(len(sd)), where=(sd > 0) & (new_sd > 0)),
-        solution.parameters.copy(),
-    )
+    ratio = np.divide(new_sd, sd, out=np.ones(len(sd)), where=(sd > 0) & (new_sd > 0))
+    start = solution.parameters.copy()
     start.coefs[:] *= ratio
     start.intercepts[:] += new_mean - ratio * mean
     start.psi[:] *= ratio**2

@@ -133,11 +133,9 @@ def _difference(subject: Subject, row: pd.Series) -> str:
 
 
 def _distributions(subject: Subject, is_linked: bool) -> Table:
-    table, names, ((means, variances, _), (errors, *_)) = (
-        subject.table,
-        subject.names,
-        subject.quantities.latent_estimates,
-    )
+    table = subject.table
+    names = subject.names
+    ((means, variances, _), (errors, *_)) = subject.quantities.latent_estimates
     block, factor = np.indices((len(table.blocks), len(table.factors))).reshape(2, -1)
     sizes = np.array([grid.shape[1] for grid in subject.responses.group_grids])
     guide = "Each has a scale of its own, so these rows say nothing of which scores higher."
