@@ -42,10 +42,6 @@ NOT_BUILT = [
     ("multilevel level_blocks", "inflated coarser", "two levels take only normal logits and intervals"),
     ("multilevel level_blocks", "moderators", "a group's rows share one precision matrix"),
 ]
-AWAITING_FIXES = [
-    ("level_blocks", "growth", "the items' intercepts are free at the second level, where lavaan fixes them"),
-    ("random_x", "long", "fixed_x=False is ignored for the covariates of Responses"),
-]
 # Values of one option, which make no pair.
 ALTERNATIVES = ["censored half_step inflated", "rounded coarser", "groups unlinked", "longitudinal trajectories"]
 # These leave the model as another feature has it, so a summary or a test of items sees nothing new in their pairs.
@@ -76,7 +72,7 @@ def named(pairs):
 
 
 REFUSED = pairs_of(NO_MEANING) | pairs_of(NOT_BUILT)
-WORKING = {*map(frozenset, combinations_with_replacement(FEATURES, 2))} - REFUSED - pairs_of(AWAITING_FIXES)
+WORKING = {*map(frozenset, combinations_with_replacement(FEATURES, 2))} - REFUSED
 WORKING -= {frozenset(pair) for names in ALTERNATIVES for pair in combinations(names.split(), 2)}
 
 
@@ -94,7 +90,9 @@ def check_scores(fit, study, path):
         assert np.corrcoef(scores.iloc[:, 0], study.theta[:, 0])[0, 1] > 0.7
     fit.calibration.save(path)
     rows = study.table[study.unit < 3]
-    assert_allclose(ct.load(path).theta(rows).select_dtypes("number"), scores[: len(rows)], atol=1e-5)
+    if "frequencies" in study.names and study.options.get("cluster") == "id":  # new data has no frequencies
+        rows = rows.loc[rows.index.repeat(rows["k"])]
+    assert_allclose(ct.load(path).theta(rows).select_dtypes("number"), scores.iloc[rows.index], atol=1e-5)
     assert fit.residuals("leave_one_out").stack().std() == pytest.approx(1, abs=0.15)
 
 
@@ -129,7 +127,7 @@ def test_a_pair_works(pair, tmp_path):
         check(fit)
 
 
-@pytest.mark.parametrize("pair", named(REFUSED - pairs_of(AWAITING_FIXES)), ids="+".join)
+@pytest.mark.parametrize("pair", named(REFUSED), ids="+".join)
 def test_a_pair_is_refused(pair):
     if not (study := Study(pair)).lacking():
         with pytest.raises((ct.ModelError, ct.DataError), match=r"\. (Use|Give|Leave|Lay) "):

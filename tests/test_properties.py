@@ -111,9 +111,6 @@ STUDIES = [
     "level_blocks strata missing",
 ]
 
-# A cluster's scores count each of its rows once, whatever the frequency.
-AWAITING_FIXES = ["multilevel groups weights censored", "level_blocks strata missing"]
-
 
 @cache
 def fitted(names):
@@ -211,8 +208,7 @@ def test_frequencies_or_repeated_rows(names):
     first, second = counted.fit(), repeated.fit()
     assert_same_in_any_order(first, second)
     assert first.bic == pytest.approx(second.bic)
-    if names not in AWAITING_FIXES:
-        assert_frame_equal(first.theta(), second.theta().groupby(level=0).first(), atol=1e-3)
+    assert_frame_equal(first.theta(), second.theta().groupby(level=0).first(), atol=1e-3)
 
 
 @pytest.mark.parametrize("names", STUDIES)
@@ -226,3 +222,9 @@ def test_a_saved_calibration_scores_in_pieces_as_the_fit_does_at_once(
     pieces = study.table.groupby(np.random.default_rng(seed).integers(count, size=len(study.unit))[study.unit])
     scores = pd.concat(ct.load(path).theta(piece, method=method, covariates=covariates) for _, piece in pieces)
     assert_frame_equal(scores.sort_index(), whole.theta(method=method, covariates=covariates), atol=1e-5)
+
+
+def test_a_moderator_far_from_those_fitted_is_refused_over_time():
+    study, fit = fitted("longitudinal moderators")
+    with pytest.raises(ct.DataError, match="Row 0 has moderators so far"):
+        fit.theta(study.table.assign(m=1e6))

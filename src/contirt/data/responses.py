@@ -50,6 +50,7 @@ class Responses:
     persons: Persons
     moments: Moments | None = None  # stands in for the persons when only moments are known
     repeats: Repeats | None = None  # the user's rows, if frequencies have repeated them
+    copies: Array | None = None  # the frequencies of rows that are `as_given`
 
     @classmethod
     def from_wide(
@@ -230,7 +231,8 @@ class Responses:
         """With a person for each row of the user's table, whatever its frequency. It is for scoring, not fitting."""
         if self.repeats is None:
             return self
-        return Responses(self.coding, self.repeats.grid, self.repeats.persons(self.persons))
+        grid, persons = self.repeats.grid, self.repeats.persons(self.persons)
+        return Responses(self.coding, grid, persons, copies=np.bincount(self.repeats.rows, minlength=grid.shape[1]))
 
     @property
     def given_rows(self) -> Array | slice:

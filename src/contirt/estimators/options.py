@@ -73,6 +73,11 @@ def read_data(
         if syntax is not None:
             syntax = replace(syntax, covariates=tuple(name for name in syntax.exogenous if name in columns))
             refuse_variables_as_labels(syntax, syntax.observed)
+            if syntax.covariates and not preset.fixed_x:
+                raise ModelError(
+                    f"fixed_x=False gives {listed(syntax.covariates)} a distribution, and these Responses hold that "
+                    "as given, in covariates=. Give a wide table, or leave fixed_x= out."
+                )
             if data.moments and preset.is_lavaan:  # a published matrix may hold more than the model
                 responses = data.of_items(np.flatnonzero(data.coding.index.isin(syntax.items)))
         predictors = tuple(name for name in columns if syntax is None or name not in syntax.covariates)

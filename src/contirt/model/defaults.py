@@ -45,7 +45,7 @@ def block_template(
         *_upper_rows(responses, spec, variables, numbers, block),
         Rows.of(observed, "~~", observed, family.fixed_variance),
         Rows.of(factors, "~~", factors, spec.factor_variance(block)),
-        Rows.of(observed, "~1", variables.one, 0.0 if spec.preset.growth else np.nan),
+        Rows.of(observed, "~1", variables.one, spec.intercept),
         Rows.of(factors, "~1", variables.one, spec.factor_mean(block)),
         *([Rows.of(owner, "|", variables.first_extra + extra)] if len(extra) else []),
         *(_carrier_rows(carried, variables) if len(carried) else ()),
@@ -72,7 +72,7 @@ def _upper_rows(responses: Responses, spec: Spec, variables: Variables, numbers:
     """Those of what a person's occasions, or a cluster's rows, have in common."""
     timeline = responses.persons.roles.timeline
     if spec.syntax and spec.syntax.levels:
-        return level_defaults(variables, numbers, spec.syntax.levels)
+        return level_defaults(variables, numbers, spec.syntax.levels, spec.intercept)
     if spec.growth and timeline and timeline.times:
         terms = [term for column in spec.predictors for term in numbers[column]]
         return growth_rows(variables, timeline.times[block % len(timeline.times)], terms)

@@ -34,7 +34,7 @@ def multilevel_rows(variables: Variables, predictors: list[int]) -> list[Rows]:
     ]
 
 
-def level_defaults(variables: Variables, numbers: Numbers, levels: Sequence[Syntax]) -> list[Rows]:
+def level_defaults(variables: Variables, numbers: Numbers, levels: Sequence[Syntax], intercept: float) -> list[Rows]:
     """lavaan's: an item of both levels has its intercept at the second, and one of the second alone no other part."""
     items = [variables.items[item] for item in variables.effects]
     own, effects = np.array([numbers[item][0] for item in items], dtype=int), variables.of_effects
@@ -44,7 +44,7 @@ def level_defaults(variables: Variables, numbers: Numbers, levels: Sequence[Synt
         Rows.of(own, "~1", variables.one, 0.0),
         Rows.of(alone, "~~", alone, 0.0),
         Rows.of(effects, "~~", effects),
-        Rows.of(effects, "~1", variables.one),
+        Rows.of(effects, "~1", variables.one, intercept),
         *(_among_predictors(level, numbers) for level in levels),
     ]
 

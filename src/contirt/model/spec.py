@@ -94,6 +94,11 @@ class Spec:
         """The value that a factor's variance has by default, or NaN if it is free."""
         return np.nan if self.preset.scale == "marker" or self._is_freed_by("alpha", block) else 1.0
 
+    @property
+    def intercept(self) -> float:
+        """An observed variable's by default; NaN if it is free."""
+        return 0.0 if self.preset.growth else float("nan")
+
     def factor_mean(self, block: int) -> float:
         """The same for its mean."""
         return np.nan if self.preset.growth or self._is_freed_by("b", block) else 0.0

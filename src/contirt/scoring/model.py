@@ -9,12 +9,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from contirt.arrays import Array, diagonal
+from contirt.arrays import Array, diagonal, invert
 from contirt.data.coding import Coding
 from contirt.data.columns import locate
 from contirt.data.predictors import Moderators
 from contirt.data.roles import Roles
-from contirt.errors import ModelError, listed
+from contirt.errors import DataError, ModelError, listed, shown
 from contirt.families import Family, family_of
 from contirt.inference.quantities import ItemQuantities
 from contirt.inference.solution import Solution
@@ -198,6 +198,22 @@ def require_factors(factors: tuple[str, ...], what: str) -> None:
     """Refuse `what` for a model that has only observed variables."""
     if not factors:
         raise ModelError(f"{what} needs a factor, and this model has only observed variables. See sem_params().")
+
+
+@np.errstate(all="ignore")
+def require_distributions(parameters: Parameters, blocks: list[int], index: pd.Index) -> None:
+    """Far from the moderators that were fitted, three correlations may not agree, or a variance may overflow."""
+    own = parameters[blocks]
+    is_valid: Array = ((own.psi > 1e-30) & (own.psi < 1e30)).min(-1)
+    gates = own.extras[..., [not each.pool for each in own.layout.extras], :]
+    is_valid &= (np.diff(gates, axis=-2) > 0).all((-1, -2))
+    for matrices in own.covariance_matrices():
+        is_valid &= np.isfinite(invert(np.moveaxis(matrices, 0, -1))[1].T) if matrices.size else True
+    if not is_valid.all():
+        raise DataError(
+            f"Row {shown(index[is_valid.all(1).argmin()])} has moderators so far from those that were fitted that "
+            "the model describes no distribution there. Correct them, or leave the row out."
+        )
 
 
 def _predictive_psi(solution: Solution) -> Array:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from contirt.arrays import Array, apply, cholesky, invert, outer, spans
+from contirt.arrays import Array, apply, cholesky, outer, spans
 from contirt.data.grid import DenseGrid, Grid
 from contirt.data.responses import Responses
 from contirt.errors import DataError, ModelError, require_choice, require_flag, shown
@@ -24,7 +24,7 @@ from contirt.likelihood.passes import Pass
 from contirt.likelihood.quadrature import Integrand
 from contirt.model.parameters import Parameters
 from contirt.model.style import Node, nodes_of
-from contirt.scoring.model import ScoringModel
+from contirt.scoring.model import ScoringModel, require_distributions
 from contirt.scoring.unit_tables import level_table, level_weights
 from contirt.scoring.units import UnitScores
 
@@ -154,7 +154,7 @@ def scored_batches(model: ScoringModel, responses: Responses, *, covariates: boo
             parameters = model.of_persons(moderators, covariates)
             if moderators is not None:
                 coded = DenseGrid(coded.table())
-                _require_distributions(parameters, blocks, persons.index[chosen])
+                require_distributions(parameters, blocks, persons.index[chosen])
             batch = make_batch(coded, family, persons.covariates[: parameters.layout.covariates, chosen])
             log_prior = None
             if model.is_mixture:
@@ -164,22 +164,6 @@ def scored_batches(model: ScoringModel, responses: Responses, *, covariates: boo
                     log_prior = classes.log_prior(model.parameters.logits[blocks], design)
             batch = replace(batch, group=group, moderators=moderators)
             yield Scored(model, chosen, coded, batch, family, parameters, log_prior)
-
-
-@np.errstate(all="ignore")
-def _require_distributions(parameters: Parameters, blocks: list[int], index: pd.Index) -> None:
-    """Far from the moderators that were fitted, three correlations may not agree, or a variance may overflow."""
-    own = parameters[blocks]
-    is_valid: Array = ((own.psi > 1e-30) & (own.psi < 1e30)).min(-1)
-    gates = own.extras[..., [not each.pool for each in own.layout.extras], :]
-    is_valid &= (np.diff(gates, axis=-2) > 0).all((-1, -2))
-    for matrices in own.covariance_matrices():
-        is_valid &= np.isfinite(invert(np.moveaxis(matrices, 0, -1))[1].T) if matrices.size else True
-    if not is_valid.all():
-        raise DataError(
-            f"Row {shown(index[is_valid.all(1).argmin()])} has moderators so far from those that were fitted that "
-            "the model describes no distribution there. Correct them, or leave the row out."
-        )
 
 
 def _require_parameters(

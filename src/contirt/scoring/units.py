@@ -22,7 +22,7 @@ from contirt.likelihood.joint.sample import Sample
 from contirt.likelihood.passes import Pass
 from contirt.model.occasions import Join
 from contirt.model.parameters import Parameters
-from contirt.scoring.model import ScoringModel
+from contirt.scoring.model import ScoringModel, require_distributions
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +49,17 @@ class UnitScores:
                 f"Scores rest on all the rows of a {'person' if model.roles.timeline else 'cluster'}, and the data "
                 f'lacks {listed(model.roles.unit)}. Add that, or use method="ml", which scores each row alone.'
             )
+        if responses.copies is not None and not model.roles.timeline:
+            return cls._of_copies(model, responses, covariates, persons.units, responses.copies)
         parameters, persons = model.whole, replace(persons, weights=None)
         if not covariates:
             parameters = averaged(model)
             blocks = np.zeros(len(persons.used), dtype=int) if persons.group is None else persons.group
             persons = replace(persons, covariates=model.covariate_mean[blocks].T)
         _require_calibrated(model, responses := replace(responses, persons=persons))
+        for block, members in enumerate(responses.members if parameters.layout.moderators else ()):
+            moderated = model.of_persons(persons.moderators[:, members], covariates)
+            require_distributions(moderated, [block], persons.index[members])
         count, units = len(model.factors) + len(model.hidden), persons.units
         assert units is not None
         places, column = np.arange(count)[:, None] + 0 * units.of_rows, np.arange(len(units.of_rows))
@@ -71,6 +76,18 @@ class UnitScores:
         for rows, *found in _posteriors(parameters, responses, count):
             mean[:, rows], own[..., rows], shared[..., rows] = found
         return cls(mean, own, shared, units, np.where(persons.used, column, -1), places)
+
+    @classmethod
+    def _of_copies(
+        cls, model: ScoringModel, responses: Responses, covariates: bool, units: Units, copies: Array
+    ) -> UnitScores:
+        """Every copy of a row tells of its cluster. A row with none is scored as if it had one."""
+        rows = np.repeat(np.arange(len(copies)), np.maximum(copies, 1))
+        repeated, first = responses.take(rows), np.flatnonzero(np.diff(rows, prepend=-1))
+        persons = replace(repeated.persons, units=replace(units, of_rows=units.of_rows[rows]))
+        found = cls.of(model, replace(repeated, persons=persons), covariates)
+        mean, own, shared, places = (each[..., first] for each in (found.mean, found.own, found.shared, found.places))
+        return cls(mean, own, shared, units, np.where(found.column[first] < 0, -1, np.arange(len(first))), places)
 
     def of_sums(self, weights: Array) -> tuple[Array, Array]:
         """The means and standard errors of (sums, factors) weighted sums, in each column."""
