@@ -16,6 +16,7 @@ from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
 from contirt.model.spec import CRM, GROUP_EQUAL, Spec
 from contirt.output.configural import configural_test
+from contirt.output.gathering import has_persons
 
 
 def model_title(solution: Solution) -> str:
@@ -88,7 +89,7 @@ def _item_notes(quantities: Quantities) -> Iterator[str]:
 
 def design_phrases(solution: Solution) -> Iterator[str]:
     """How many clusters and strata there are, and by which columns."""
-    persons, roles = solution.responses.persons, solution.responses.persons.roles
+    persons, roles = solution.responses.design, solution.responses.persons.roles
     if solution.clusters and roles.cluster is not None:
         yield f"{len(solution.clusters):,} clusters by {roles.cluster}"
     if persons.stratum is not None:
@@ -98,29 +99,26 @@ def design_phrases(solution: Solution) -> Iterator[str]:
 
 def left_out(responses: Responses) -> Iterator[str]:
     """How many rows are not in the likelihood, and why."""
-    persons, repeats, answered = responses.persons, responses.repeats, responses.grid.person_counts > 0
-    no_group = answered & (False if persons.group is None else persons.group < 0)
+    counts, moderators = responses.left_out, responses.persons.roles.moderators.columns
     for count, reason in (
-        (len(repeats.table) - len(np.unique(repeats.rows)) if repeats else 0, "a frequency of zero"),
-        ((~answered).sum(), "no responses"),
-        (no_group.sum(), "no group label"),
-        (
-            (answered & ~no_group & ~persons.used).sum(),
-            "a missing covariate" + " or moderator" * bool(len(persons.moderators)),
-        ),
-        ((persons.used & ~persons.counted).sum(), "a weight of zero"),
+        (counts.frequency, "a frequency of zero"),
+        (counts.responses, "no responses"),
+        (counts.group, "no group label"),
+        (counts.predictor, "a missing covariate" + " or moderator" * bool(moderators)),
+        (counts.weight, "a weight of zero"),
     ):
         if count:
             yield f"{count:,} {'row' if count == 1 else 'rows'} with {reason} {'is' if count == 1 else 'are'} left out."
 
 
 def _data_notes(solution: Solution) -> Iterator[str]:
-    responses, persons, coding = solution.responses, solution.responses.persons, solution.responses.coding
+    responses, persons, coding = solution.responses, solution.responses.design, solution.responses.coding
     if responses.moments:
         yield "Fitted to moments of the logits."
         return
-    if repeats := responses.repeats:
-        yield f"The table's {len(repeats.table):,} rows are repeated by their frequencies. Counts include the copies."
+    if persons.roles.frequencies is not None:
+        rows = responses.left_out.rows
+        yield f"The table's {rows:,} rows are repeated by their frequencies. Counts include the copies."
     yield from left_out(responses)
     given = responses.item_counts.sum()
     if missing := responses.nobs * len(coding.items) - given:
@@ -178,6 +176,8 @@ def coarser_steps(responses: Responses) -> Iterator[str]:
 
 def _habit_notes(solution: Solution) -> Iterator[str]:
     """The ways of using the scale that the responses show, and the fit leaves out."""
+    if not has_persons(solution.responses):
+        return
     where = "" if solution.spec.preset is CRM else " in ct.crm"
     for option, values, share in marked_habits(solution.responses):
         numbers = ", ".join(f"{value:.10g}" for value in values)
@@ -246,6 +246,8 @@ def _sharing_notes(solution: Solution) -> Iterator[str]:
     spec = solution.spec
     if spec.pool and spec.equal and not spec.classes:
         yield "The sharing is untested. ct.dif(fit) tests it item by item."
+    elif spec.equal and not spec.classes and not has_persons(solution.responses):
+        yield "The sharing is untested, since that takes another fit of all the data. Fit one with equal=[] to see."
     elif spec.equal and not spec.classes:
         yield _configural_note(solution)
 

@@ -18,6 +18,7 @@ from contirt.diagnostics.saturated import MOST_INCOMPLETE_ITEMS, MOST_SCALED_ITE
 from contirt.diagnostics.two_levels import icc_table
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
+from contirt.output.gathering import gathered, has_persons
 from contirt.output.mean_differences import sizes_against_reference
 from contirt.output.moderation import moderation_table
 from contirt.output.notes import design_phrases, model_title, notes
@@ -94,7 +95,7 @@ def _formatted(value: Any, column: str = "") -> str:
 
 def summarise(quantities: Quantities, measures: Callable[[], FitMeasures], measured: bool) -> Summary:
     """The summary of a solution. `measures` is called unless it would be slow and has not been `measured` yet."""
-    solution = quantities.solution
+    solution = (quantities := gathered(quantities)).solution
     responses, extra = solution.responses, []
     tables = {"Estimation": _facts(solution)}
     if measured or _is_quick(solution):
@@ -122,7 +123,7 @@ def summarise(quantities: Quantities, measures: Callable[[], FitMeasures], measu
         tables["Response style"] = style_table(quantities)
     if solution.table.is_trend.any():
         tables["Moderation"] = moderation_table(quantities)
-    if responses.bound_counts.any():
+    if responses.bound_counts.any() and has_persons(responses):
         shares = bound_shares(solution, ScoringModel.of(solution))
         tables["Share of responses on the bounds"] = shares[shares[["low_observed", "high_observed"]].any(axis=1)]
     return Summary(model_title(solution), tables, [*notes(quantities), *extra])
@@ -258,6 +259,6 @@ def _latent_tables(quantities: Quantities) -> Iterator[tuple[str, pd.DataFrame]]
                 "Regressions and covariances",
                 shown.drop(columns=["block"] * (len(table.whole.blocks) == 1)).reset_index(drop=True),
             )
-    if solution.table.is_mixture:
+    if solution.table.is_mixture and has_persons(solution.responses):
         found = Classification.of(solution, "")
         yield f"Mean class probabilities by assigned class (entropy {found.entropy:.3f})", found.table()

@@ -15,6 +15,7 @@ from contirt.diagnostics import dependence
 from contirt.errors import require_count, require_level
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
+from contirt.output.gathering import has_persons
 from contirt.output.plots import curves, decisions, distributions, misfit
 from contirt.output.plots.canvas import MOST_LINES
 from contirt.output.plots.moderation import Along, curves_along, theta_along
@@ -57,7 +58,7 @@ class CalibrationPlots:
         return None if self._model.roles.moderators.columns else self._observed
 
     def _along(self, moderator: Hashable, count: int, tail: float) -> Along:
-        return Along.of(self._model, moderator, self._fitted.responses if self._fitted else None, count, tail)
+        return Along.of(self._model, moderator, self._fitted.responses.pilot if self._fitted else None, count, tail)
 
     def operating(
         self,
@@ -139,7 +140,7 @@ class FitPlots(CalibrationPlots):
 
     @property
     def _observed(self) -> Sample | None:
-        return None if self.solution.responses.moments else self._sample
+        return self._sample if has_persons(self.solution.responses) else None
 
     @property
     def _answered(self) -> Array | None:

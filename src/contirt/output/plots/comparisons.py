@@ -49,7 +49,7 @@ def plot_dif(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return add_labels(ax, f"Differential item functioning{part}", "Difference in expected raw score at equal θ", "Item")
 
 
-def plot_class_selection(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
+def plot_class_selection(table: pd.DataFrame, ax: Axes | None = None, *, names_lowest: bool = True) -> Axes:
     """Information criteria by the number of classes. A row with a `note` is hollow, and is never the lowest."""
     ax = prepared(ax)
     counts, trusted = table.index.to_numpy(), (table["note"].fillna("") == "").to_numpy()
@@ -58,7 +58,7 @@ def plot_class_selection(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     for position, (column, marker) in enumerate(zip(names, "os^D", strict=True)):
         values, style = table[column].to_numpy(float), line_style(position)
         usable = np.where(trusted, values, np.nan)
-        lowest = f" (lowest at {counts[np.nanargmin(usable)]})" if np.isfinite(usable).any() else ""
+        lowest = f" (lowest at {counts[np.nanargmin(usable)]})" if names_lowest and np.isfinite(usable).any() else ""
         ax.plot(counts, values, ":", marker=marker, color=style["color"], markerfacecolor="white", linewidth=1)
         entries.append((ax.plot(counts, usable, marker=marker, **style)[0], names[column] + lowest))
     if not trusted.all():

@@ -10,6 +10,7 @@ from contirt.diagnostics.fit_measures import FitMeasures
 from contirt.errors import ModelError, require_flag
 from contirt.files import writable_target, write_atomically
 from contirt.inference.quantities import Quantities
+from contirt.output.gathering import gathered
 from contirt.output.report.included import included_sections
 from contirt.output.report.page import rendered
 from contirt.output.report.pictures import own_style
@@ -33,7 +34,7 @@ def write_report(
     if title is not None and not (isinstance(title, str) and title.strip()):
         given = "empty" if isinstance(title, str) else f"a {type(title).__name__}"
         raise ModelError(f'title= is {given}. Give the heading as text, such as title="Wellbeing survey".')
-    target, subject = writable_target(path), Subject(quantities, measured, persons)
+    target, subject = writable_target(path), Subject(gathered(quantities), measured, persons)
     # The lock covers the tables too, since pandas and SciPy also save and restore the warning filters.
     with SETTINGS_LOCK, own_style():
         page = rendered(subject, _plan(subject, include), title)

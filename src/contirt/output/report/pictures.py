@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 import matplotlib.style
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 
 from contirt.output.report.section import Picture
 
@@ -19,6 +20,7 @@ _PLAINER = {
     "Plausible values": "In the data",
     "Normal(0, 1)": "Expected",
     "Observed mean": "Observed average",
+    "Not to be trusted": "In doubt",
     "Raw score": "Response",
     "Expected score (% of the item's range)": "Response (% of the item’s range)",
     "Standard error of ML θ": "Standard error",
@@ -35,7 +37,7 @@ def own_style() -> Iterator[None]:
 
 def image_address(picture: Picture) -> str:
     """A data URL of the picture as SVG."""
-    figure, buffer = Figure(picture.size, layout="constrained"), io.BytesIO()
+    figure, buffer = Figure(picture.size), io.BytesIO()
     ax = picture.draw(figure.subplots())
     ax.set(**{name: label for name, label in (("xlabel", picture.x), ("ylabel", picture.y)) if label is not None})
     if not picture.keeps_title:
@@ -43,5 +45,7 @@ def image_address(picture: Picture) -> str:
     entries = legend.get_texts() if (legend := ax.get_legend()) else []
     for text in (*entries, *(each.yaxis.label for each in (ax, *ax.child_axes))):
         text.set_text(_PLAINER.get(text.get_text(), text.get_text()))
+    # Once, and not as the figure's own engine, which would have it drawn twice.
+    TightLayoutEngine(pad=0.4).execute(figure)
     figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode('ascii')}"

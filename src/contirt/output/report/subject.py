@@ -16,6 +16,7 @@ from contirt.errors import ModelError
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
 from contirt.model.blocks import Within
+from contirt.output.gathering import has_persons
 from contirt.output.plots import FitPlots
 from contirt.output.report.words import joined, named, opening, quoted, when
 from contirt.scoring.model import ScoringModel
@@ -95,8 +96,9 @@ class Names:
     def block_cells(self, positions: Iterable[int]) -> list[str]:
         """A column; empty if there is one block."""
         blocks = self._table.blocks
-        cells = [self.block(label, str) if len(blocks) > 1 else "" for label in blocks]
-        return [cells[position] for position in positions]
+        is_plain = len(self._kinds) == 1 and not self._has_classes
+        cells = [str(label) if is_plain else self.block(label, str) for label in blocks]
+        return [when(len(blocks) > 1, cells[position]) for position in positions]
 
     def score(self, factor: Hashable) -> str:
         """Within a sentence."""
@@ -164,7 +166,7 @@ class Subject:
         self.solution = solution = quantities.solution
         self.table, self.spec, self.responses = solution.table, solution.spec, solution.responses
         self.coding, self.roles = solution.responses.coding, solution.responses.persons.roles
-        self.names, self.has_persons = Names(solution), not solution.responses.moments
+        self.names, self.has_persons = Names(solution), has_persons(solution.responses)
 
     @cached_property
     def model(self) -> ScoringModel:
@@ -189,13 +191,15 @@ class Subject:
     def check(self, diagnostic: Callable[[Solution], pd.DataFrame]) -> pd.DataFrame | None:
         """Its table, unless it has no form for this fit."""
         try:
-            return diagnostic(self.solution)
+            return diagnostic(self.solution) if self.has_persons else None
         except ModelError:
             return None
 
     @property
     def why_unchecked(self) -> str:
         """Where `check` gives nothing."""
-        if not self.has_persons:
+        if self.responses.moments:
             return "Not checked, because that needs each person’s responses and only summary statistics were given."
+        if not self.has_persons:
+            return "Not checked, because that needs every person’s responses at once and the data are too large."
         return "Not checked, because the test does not exist for a model of this kind or size."

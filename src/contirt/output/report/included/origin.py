@@ -33,6 +33,10 @@ def _totals(responses: Responses) -> Array:
     """For each item, sums that other responses would hardly share."""
     if moments := responses.moments:
         return np.column_stack([moments.mean, np.diag(moments.cov)])
+    return responses.summed(_sums)
+
+
+def _sums(responses: Responses) -> Array:
     raw = responses.raw()
     seen, values = ~np.isnan(raw.values), np.nan_to_num(raw.values)
     return np.column_stack([raw.by_item(seen * values**power) for power in range(3)])

@@ -67,9 +67,8 @@ def _parts(subject: Subject, table: pd.DataFrame) -> Parts:
             yield Text(f"With {_classes(count)}: {doubt}")
     yield Picture(
         "The criteria by the number of classes",
-        "Each criterion prefers the model at its lowest point. Hollow marks are models in doubt, which the legend "
-        "passes over.",
-        partial(plot_class_selection, table),
+        "Each criterion prefers the model at its lowest point. Hollow marks are models in doubt.",
+        partial(plot_class_selection, table, names_lowest=False),
     )
     replicates = f"{table['replicates'].max():,.0f}" if has_test else ""
     yield Method(

@@ -20,6 +20,8 @@ _CLEAR = 1.96  # standard errors
 
 def section(subject: Subject, result: Any) -> Section:
     """The result keeps no responses, so only its rows can be told from the fit's."""
+    if not subject.has_persons:
+        raise OtherData("this fit has no rows at hand to match with its folds")
     ours, theirs = subject.responses.persons.index, result.folds.index
     if (
         len(ours) != len(theirs)

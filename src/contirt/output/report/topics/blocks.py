@@ -35,7 +35,7 @@ def parts(subject: Subject) -> Parts:
             "scores higher.",
         )
     yield from sharing(subject, differences is not None)
-    if table.factors:
+    if table.factors and (differences is not None or not table.is_mixture):
         yield _distributions(subject, differences is not None)
     if differences is not None:
         yield _difference_table(subject, differences)
@@ -44,7 +44,7 @@ def parts(subject: Subject) -> Parts:
             "deviation of the two. Their p-values have Holm’s correction; their intervals have none."
         )
     yield from _pictures(subject)
-    if not table.is_mixture and is_small(subject, len(table.blocks)):
+    if subject.has_persons and not table.is_mixture and is_small(subject, len(table.blocks)):
         places = range(len(table.blocks))
         persons = subject.responses.persons
         members = 1.0 * np.equal.outer(places, np.asarray(persons.group)) * persons.counted
@@ -59,7 +59,7 @@ def sharing(subject: Subject, compares: bool) -> Parts:
     exceptions = when(spec.free or spec.partial, ", with the exceptions listed under Methods")
     assumed = f"The model assumes the same {names.shared(spec.equal)} across {names.compared}{exceptions}."
     try:
-        test = None if spec.pool else configural_test(subject.solution)
+        test = None if spec.pool or not subject.has_persons else configural_test(subject.solution)
     except (DataError, ModelError):
         test = None
     topic = "The comparison" if compares else "The model"
@@ -137,7 +137,7 @@ def _distributions(subject: Subject, is_linked: bool) -> Table:
     names = subject.names
     ((means, variances, _), (errors, *_)) = subject.quantities.latent_estimates
     block, factor = np.indices((len(table.blocks), len(table.factors))).reshape(2, -1)
-    sizes = np.array([grid.shape[1] for grid in subject.responses.group_grids])
+    sizes = subject.responses.group_sizes
     guide = "Each has a scale of its own, so these rows say nothing of which scores higher."
     if is_linked:
         guide = "An average marked as fixed sets the origin of the scale, and the others are measured from it."

@@ -9,7 +9,7 @@ from contirt.diagnostics.classification import Classification
 from contirt.output.report.section import Finding, Method, Parts, Table
 from contirt.output.report.subject import Subject
 from contirt.output.report.topics.responses import average_table, averages
-from contirt.output.report.words import amount, counted, joined, number, numbers, percent, percents, quoted, when
+from contirt.output.report.words import amount, counted, joined, number, numbers, percent, percents, quoted
 
 _SHARPNESS = (0.8, "well separated"), (0.6, "moderately well separated"), (-np.inf, "only weakly separated")
 
@@ -18,6 +18,21 @@ def parts(subject: Subject) -> Parts:
     """Nothing unless there are several classes."""
     if not subject.table.is_mixture:
         return
+    reached = [start.status for start in subject.solution.starts].count("best")
+    yield Method(
+        f"The search for classes used {counted(len(subject.solution.starts), 'start')}, of which {reached} reached the "
+        "best log-likelihood."
+    )
+    if reached == 1:
+        yield Finding("A better division into classes may exist", "Only one start of the search reached this one.")
+    if subject.has_persons:
+        yield from _described(subject)
+    else:
+        sizes = joined(map(percent, subject.solution.class_sizes()), 20)
+        yield Finding(f"The classes hold {sizes} of the persons", f"How distinct are they? {subject.why_unchecked}")
+
+
+def _described(subject: Subject) -> Parts:
     solution, found = subject.solution, Classification.of(subject.solution, "The report")
     sizes, table = solution.class_sizes(), found.table()
     labels = [f"class {place}" for place in table.index]
@@ -33,8 +48,6 @@ def parts(subject: Subject) -> Parts:
     )
     for what, values in zip(("Average responses differ", "The spread (SD) of responses differs"), moments, strict=True):
         text += _widest_gap(subject, what, values)
-    reached = [start.status for start in solution.starts].count("best")
-    text += when(reached == 1, " Only one start of the search reached this solution, so a better one may exist.")
     yield Finding(f"The {len(sizes)} classes are {sharpness}", text)
     yield Table(
         "Size and distinctness of the classes",
@@ -47,10 +60,7 @@ def parts(subject: Subject) -> Parts:
         },
     )
     yield from average_table(subject, labels, moments, " Persons count by their chance of being in each class.")
-    yield Method(
-        f"The search for classes used {counted(len(solution.starts), 'start')}, of which {reached} reached the best "
-        "log-likelihood. Classes are called well separated from an entropy of 0.80, and moderately so from 0.60."
-    )
+    yield Method("Classes are called well separated from an entropy of 0.80, and moderately so from 0.60.")
 
 
 def _widest_gap(subject: Subject, what: str, values: Array) -> str:

@@ -18,7 +18,7 @@ from contirt.output.report.words import LEVEL, counted, named, number, numbers, 
 from contirt.output.sem_table import standardised_loadings
 
 _WEAK = 0.3  # a standardised loading
-_MOST_PAIRS = 10
+_LISTED = 10  # pairs, or items of a long test
 _MOST_MAPPED = 60  # items
 _DEPARTURES = {"curve": "shape of the curve", "fan": "uneven scatter", "slope": "steepness"}
 
@@ -92,7 +92,7 @@ def _fit(subject: Subject, table: pd.DataFrame) -> Parts:
             "No item departs clearly from the model",
             f"In the {counted(tested, 'item')} tested, responses follow the score as the model says, within chance.",
         )
-    shown = ranked[:MOST_ROWS]
+    shown = ranked if tested <= MOST_ROWS else ranked[: np.clip(len(flagged), _LISTED, MOST_ROWS)]
     marked, kinds = shown["adjusted"] < LEVEL, shown.filter(list(_DEPARTURES)).abs().fillna(0).idxmax(axis=1)
     yield Table(
         "Fit of each item" if len(shown) == tested else f"Fit of the {len(shown)} items that depart most clearly",
@@ -141,7 +141,7 @@ def _pairs(subject: Subject, table: pd.DataFrame) -> Parts:
             "No pair of items overlaps clearly",
             f"In the {tested} tested, the items go together as the model expects, within chance.",
         )
-    shown = _clearest(table, _MOST_PAIRS)
+    shown = _clearest(table, _LISTED)
     yield Table(
         "The pairs of items that depart most clearly from the model",
         "The correlation is of what is left of two items once the score is taken out. Pairs in bold differ clearly "

@@ -36,7 +36,7 @@ def paragraphs(subject: Subject, sections: Iterable[Section]) -> list[tuple[str,
 def _data(subject: Subject) -> Iterator[str]:
     responses, coding, roles = subject.responses, subject.coding, subject.roles
     yield f"The analysis covers {variables(subject)} and {sample(subject)}."
-    if not subject.has_persons:
+    if responses.moments:
         yield f"Only the means and covariances{when(coding.bounded.any(), ' of the logits')} were available."
         return
     if roles.frequencies is not None:
@@ -67,8 +67,7 @@ def _data(subject: Subject) -> Iterator[str]:
 
 def _model(subject: Subject) -> Iterator[str]:
     spec, coding, table, roles = subject.spec, subject.coding, subject.table, subject.roles
-    name = model_name(subject)
-    yield f"The analysis used {'an' if name[0] in 'AEIOU' else 'a'} {name}."
+    yield f"{model_name(subject)}."
     if coding.bounded.any():
         scale = "A response x between the bounds of its scale was transformed to its logit, ln((x − low) / (high − x))"
         if subject.solution.is_structural:

@@ -27,6 +27,10 @@ def parts(subject: Subject) -> Parts:
     """Reliability, and where on the scale the items measure well."""
     if not subject.table.factors:
         return
+    if not (subject.has_persons or subject.responses.moments):
+        yield Finding("Precision of the scores", subject.why_unchecked)
+        yield from _pictures(subject)
+        return
     found = reliability(subject.solution)
     table = found.to_frame().T if isinstance(found, pd.Series) else found
     rows = pd.DataFrame(_rows(subject, table), columns=["block", "level", "factor"])
@@ -53,7 +57,19 @@ def parts(subject: Subject) -> Parts:
             "Average variance extracted": numbers(table.get("ave", [])),
         },
     )
-    for factor in subject.drawn_factors if len(subject.table.factors) <= 2 else ():
+    yield from _pictures(subject)
+    yield Method(
+        "Reliability is the empirical reliability of the expected a posteriori scores: their variance over that plus "
+        "their mean posterior variance. It is called very high from 0.90, good from 0.80 and moderate from 0.70. The "
+        "margin of error is 1.96 √(1 − reliability) standard deviations."
+    )
+
+
+def _pictures(subject: Subject) -> Parts:
+    """Normal logits are equally informative everywhere, which leaves nothing to draw."""
+    if subject.responses.is_linear or len(subject.table.factors) > 2:
+        return
+    for factor in subject.drawn_factors:
         where = subject.names.within(0)
         yield Picture(
             f"Where on the scale {subject.names.score(factor)} is precise{where}",
@@ -62,11 +78,6 @@ def parts(subject: Subject) -> Parts:
             partial(subject.plots.information, factor=factor),
             "Score",
         )
-    yield Method(
-        "Reliability is the empirical reliability of the expected a posteriori scores: their variance over that plus "
-        "their mean posterior variance. It is called very high from 0.90, good from 0.80 and moderate from 0.70. The "
-        "margin of error is 1.96 √(1 − reliability) standard deviations."
-    )
 
 
 def _rows(subject: Subject, table: pd.DataFrame) -> Iterator[tuple[int, str, int]]:

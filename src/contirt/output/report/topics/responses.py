@@ -19,13 +19,14 @@ _MOST_COLUMNS = 6
 def parts(subject: Subject) -> Parts:
     """Each item's scale, count and average, and the shares on its bounds."""
     coding, responses = subject.coding, subject.responses
-    counts, values = responses.item_counts.sum(0), dict[str, list[str]]()
+    counts = responses.item_counts.sum(0)
+    values = {"Responses": numbers(counts, 0)}
     guide = "How each variable was recorded."
     if subject.has_persons:
         means = averages(subject, 1.0 * responses.persons.counted[None])[0, 0]
-        values = {"Responses": numbers(counts, 0), "Average": numbers(means, digits_for(means / 10, 1))}
+        values["Average"] = numbers(means, digits_for(means / 10, 1))
         guide = f"Averages are of the responses as given{_weighted(subject)}, where there are at least {_FEWEST}."
-    if responses.bound_counts.any():
+    if responses.bound_counts.any() and subject.has_persons:
         shares = bound_shares(subject.solution, subject.model).to_numpy()
         columns = np.full((len(counts), 4), np.nan)
         columns[subject.table.family.has_variance] = shares
