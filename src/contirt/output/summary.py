@@ -98,14 +98,14 @@ def summarise(quantities: Quantities, measures: Callable[[], FitMeasures], measu
     solution = (quantities := gathered(quantities)).solution
     responses, extra = solution.responses, []
     tables = {"Estimation": _facts(solution)}
-    if measured or _is_quick(solution):
+    if measured or (responses.fits_in_memory and _is_quick(solution)):
         found = measures()
         extra += [found.note] if found.note else []
         if not np.isnan(found.values["chisq"]):
             tables["Model fit" + ("" if responses.is_linear else " of the underlying logits")] = _fit_table(
                 found, responses.is_linear
             )
-    else:
+    elif responses.fits_in_memory:
         extra.append("chi2 and the indices built on it take a while on this much data: call fit_measures().")
     if solution.is_structural:
         tables |= _structural_tables(solution)

@@ -27,7 +27,7 @@ def parts(subject: Subject) -> Parts:
     """Reliability, and where on the scale the items measure well."""
     if not subject.table.factors:
         return
-    if not (subject.has_persons or subject.responses.moments):
+    if not subject.responses.fits_in_memory:
         yield Finding("Precision of the scores", subject.why_unchecked)
         yield from _pictures(subject)
         return
