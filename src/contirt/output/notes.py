@@ -140,8 +140,8 @@ def _steps(responses: Responses, chosen: Array) -> str:
 
 
 def _step_notes(solution: Solution) -> Iterator[str]:
-    """What was made of the scale's resolution, and of items whose curves are not the usual ones."""
-    responses, coding, family = solution.responses, solution.responses.coding, solution.table.family
+    """What was made of the scale's resolution."""
+    responses, coding = solution.responses, solution.responses.coding
     if coding.rounding:
         step = _steps(responses, (responses.item_counts > 0) & coding.bounded)
         yield f"Responses are rounded ({step}), so each stands for half a step to either side."
@@ -157,14 +157,12 @@ def _step_notes(solution: Solution) -> Iterator[str]:
             "A person's style is Normal(0, 1). One unit of it multiplies their logits by exp(kappa) and their residual "
             "SDs by exp(tau). Item parameters are those at a style of 0."
         )
-    yield from coarser_steps(responses)
-    if (ogives := family.names == "ogive").any():
-        yield f"To have correlated residuals, {listed(coding.index[ogives])} follow the normal ogive Phi(eta / 1.702)."
+    yield from irregular_items(solution)
 
 
-def coarser_steps(responses: Responses) -> Iterator[str]:
-    """The items and groups that have a step of their own."""
-    coding = responses.coding
+def irregular_items(solution: Solution) -> Iterator[str]:
+    """The items and groups that have a step or a curve of their own."""
+    responses, coding = solution.responses, solution.responses.coding
     coarser = coding.coarser()
     for step in np.unique(coding.step[coarser]):
         yield f"A coarser step of {step:.4g} was found for {listed(coding.index[coarser & (coding.step == step)])}."
@@ -172,6 +170,8 @@ def coarser_steps(responses: Responses) -> Iterator[str]:
         own = (steps != coding.step) & (responses.item_counts[responses.persons.roles.groups.index(group)] > 0)
         for step in np.unique(steps[own]):
             yield f"Group {shown(group)} answered {listed(coding.index[own & (steps == step)])} in steps of {step:.4g}."
+    if (ogives := solution.table.family.names == "ogive").any():
+        yield f"To have correlated residuals, {listed(coding.index[ogives])} follow the normal ogive Phi(eta / 1.702)."
 
 
 def _habit_notes(solution: Solution) -> Iterator[str]:

@@ -169,6 +169,16 @@ def sem_table(
     return whole if trends or not rows.trends else whole.drop(whole.index[len(rows.rows) :][: len(rows.trends)])
 
 
+def beyond_items(solution: Solution, rows: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    """Of the rows of `sem_table`: those of growth or cluster factors, and the relations among other variables."""
+    table, op, lhs = solution.table, rows["op"], rows["lhs"]
+    is_hidden = lhs.isin([each.name for each in table.variables.hidden])
+    relates = op.isin(["~", "~~", ":="]) | ((op == "=~") & rows["rhs"].isin(table.factors))
+    if table.join:  # an item's residuals over time are many, and of little interest
+        relates &= (op != "~~") | lhs.isin(table.whole.factors)
+    return is_hidden & (op != "=~"), relates & ~is_hidden & (lhs != rows["rhs"])
+
+
 def by_variable(solution: Solution, parts: list[pd.DataFrame] | list[pd.Series]) -> pd.DataFrame | pd.Series:
     """Each block's table, under an index level `block` if there are several."""
     if len(parts) == 1:

@@ -16,7 +16,6 @@ from contirt.output.report.topics import (
     parameters,
     persons,
     precision,
-    responses,
     structure,
 )
 
@@ -41,4 +40,3 @@ def comparisons(subject: Subject) -> Iterator[Section]:
 def details(subject: Subject) -> Iterator[Section]:
     """For look-up."""
     yield Section.of("The items in detail", parameters.parts(subject))
-    yield Section.of("The responses", responses.parts(subject))

@@ -7,12 +7,13 @@ from importlib.metadata import version
 
 import numpy as np
 
-from contirt.data.treatment import TREATMENTS
-from contirt.output.notes import coarser_steps, design_phrases, left_out
+from contirt.data.treatment import TREATMENTS, described
+from contirt.output.notes import design_phrases, irregular_items, left_out
 from contirt.output.report.messages import plain_sentences
 from contirt.output.report.section import Section, Table
 from contirt.output.report.subject import Subject
 from contirt.output.report.topics.overview import model_name, sample, variables
+from contirt.output.report.topics.responses import scales_table
 from contirt.output.report.words import counted, joined, named, numbers, percent, quoted, when
 
 _ALL = 100  # names in a list
@@ -62,30 +63,20 @@ def _data(subject: Subject) -> Iterator[str]:
         )
     if coding.rounding:
         yield "Each response was taken as an interval of half a step to either side."
-    yield from (sentence for note in coarser_steps(responses) for sentence in plain_sentences(note))
 
 
 def _model(subject: Subject) -> Iterator[str]:
     spec, coding, table, roles = subject.spec, subject.coding, subject.table, subject.roles
     yield f"{model_name(subject)}."
-    if coding.bounded.any():
-        scale = "A response x between the bounds of its scale was transformed to its logit, ln((x − low) / (high − x))"
-        if subject.solution.is_structural:
-            yield f"{scale}, and estimates for such variables are in logits."
-        else:
-            yield (
-                f"{scale}. Given the latent trait θ, which this report calls the score, the logit is normal with mean "
-                "α(θ − b) and standard deviation α / a."
-            )
-    if coding.binary.any():
-        ogives = coding.index[table.family.names == "ogive"]
-        exception = when(len(ogives), f", or for {named(ogives, _ALL)} the matching normal ogive")
-        yield f"The {counted(coding.binary.sum(), 'binary item')} followed a logistic curve{exception}."
-    if coding.unbounded.any():
-        which = (
-            "All variables" if coding.unbounded.all() else f"Without bounds, {named(coding.index[coding.unbounded])}"
+    for note in (*described(coding), *irregular_items(subject.solution)):
+        yield from plain_sentences(note)
+    if coding.bounded.any() and subject.solution.is_structural:
+        yield "Estimates for variables with bounds are in logits."
+    elif coding.bounded.any():
+        yield (
+            "Given the latent trait θ, which this report calls the score, a logit is normal with mean α(θ − b) and "
+            "standard deviation α / a."
         )
-        yield f"{which} entered in the original units."
     for values, what in (
         (coding.coarser_steps, "rounded to steps of"),
         (coding.heaps, "given, whatever the score, as"),
@@ -165,6 +156,7 @@ def _estimation(subject: Subject) -> Iterator[str]:
 def appendix(subject: Subject) -> Iterator[Table]:
     """The choices that are too long for a paragraph."""
     spec = subject.spec
+    yield scales_table(subject)
     if spec.syntax and not spec.rotation:
         yield Table(
             "The model’s structure",

@@ -16,7 +16,7 @@ _FEWEST = 5  # responses, below which an average would say too much of a single 
 _MOST_COLUMNS = 6
 
 
-def parts(subject: Subject) -> Parts:
+def scales_table(subject: Subject) -> Table:
     """Each item's scale, count and average, and the shares on its bounds."""
     coding, responses = subject.coding, subject.responses
     counts = responses.item_counts.sum(0)
@@ -34,7 +34,7 @@ def parts(subject: Subject) -> Parts:
         for heading, seen, expected in (("At the bottom", *columns.T[:2]), ("At the top", *columns.T[2:])):
             values[f"{heading} (expected)"] = bracketed(percents(seen), percents(expected))
         guide += " The last columns give the share of responses at each end of the scale, and what the model expects."
-    yield Table(
+    return Table(
         f"The {subject.names.item}s and their scales",
         guide,
         {subject.names.item.capitalize(): list(map(str, coding.items)), "Scale": _scales(subject)},
@@ -45,10 +45,9 @@ def parts(subject: Subject) -> Parts:
 def _scales(subject: Subject) -> list[str]:
     coding = subject.coding
     return [
-        ("no bounds" if unbounded else "0 or 1" if binary else f"{low:.10g} to {high:.10g}, step {step:.4g}")
-        + when(reverse, ", reversed")
-        for unbounded, binary, low, high, step, reverse in zip(
-            coding.unbounded, coding.binary, coding.low, coding.high, coding.step, coding.reverse, strict=True
+        ("no bounds" if unbounded else f"{low:.10g} to {high:.10g}, step {step:.4g}") + when(reverse, ", reversed")
+        for unbounded, low, high, step, reverse in zip(
+            coding.unbounded, coding.low, coding.high, coding.step, coding.reverse, strict=True
         )
     ]
 

@@ -13,7 +13,7 @@ from contirt.output.report import words
 from contirt.output.report.section import Finding, Parts, Picture, Table
 from contirt.output.report.subject import Subject
 from contirt.output.report.words import LEVEL, counted, joined, number, numbers, opening, quoted, when
-from contirt.output.sem_table import r_squared, sem_table
+from contirt.output.sem_table import beyond_items, r_squared, sem_table
 
 _MOST_STATED = 4
 _MOST_VALUES = 8
@@ -85,11 +85,8 @@ def _rows(subject: Subject) -> pd.DataFrame:
         (kind != "defined") | rows["lhs"].isin(table.formulas.definitions)
     )
     if not subject.solution.is_structural:
-        is_hidden = rows["lhs"].isin([each.name for each in table.variables.hidden]) & (kind != "loading")
-        is_between = kind.isin(["effect", "defined"]) | ((kind == "loading") & rows["rhs"].isin(table.factors))
-        # An item's residuals over time are many, and of little interest.
-        is_between |= (kind == "covariance") & (rows["lhs"].isin(table.whole.factors) | (not table.join))
-        kept &= (is_hidden | is_between) & ~((kind == "loading") & (rows["se"] == 0) & table.has_units)
+        upper, between = beyond_items(subject.solution, rows)
+        kept &= upper | between
     return rows.assign(kind=kind)[kept & kind.notna()]
 
 
