@@ -60,6 +60,12 @@ def test_the_verdict_on_invariance_follows_the_table(fit, ladder, tmp_path, pval
     assert said in findings(undrawn(fit, tmp_path, include=replace(ladder, table=table)))
 
 
+@pytest.mark.parametrize("count", [9, 19])
+def test_too_few_permutations_do_not_pass_for_invariance(fit, count, tmp_path):
+    text = prose(undrawn(fit, tmp_path, include=ct.invariance(fit, permutations=count, random_state=0)))
+    assert "do not measure alike" in text and (f"from {count} permutations" in text) == (count == 19)
+
+
 @pytest.mark.parametrize("kind", ["moderated", "unasked"])
 def test_other_comparisons(kind, tmp_path):
     fit = fit_of(kind)
@@ -75,7 +81,7 @@ def test_dif_by_covariates_pooling_permutations_and_other_levels(data, fit, tmp_
     ]
     text = prose(undrawn(fitted(data), tmp_path, include=scans))
     assert "higher for persons whose “arm” is “a” than for persons whose “arm” is “<b>”" in text
-    for method in ("Hochberg", "score tests with no correction", "The level was not 0.05", "from permutations"):
+    for method in ("Hochberg", "score tests with no correction", "The level was not 0.05", "from 39 permutations"):
         assert method in text
     assert not CODE.findall(text)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from ast import literal_eval
+from collections.abc import Iterable
 
 from contirt.output.report.words import opening, quoted
 
@@ -26,6 +27,12 @@ def plain_sentences(message: str) -> list[str]:
             first = first if first.startswith("χ") else opening(first)
             found.append(first + "".join(name + text for name, text in zip(own, rest, strict=False)))
     return found
+
+
+def permutations_in(notes: Iterable[str]) -> int:
+    """How many a result's notes say that it ran, which it keeps nowhere else."""
+    found = re.search(r"from ([\d,]+) permutations", " ".join(notes))
+    return int(found[1].replace(",", "")) if found else 0
 
 
 def cause(warning: str) -> str:

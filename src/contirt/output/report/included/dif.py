@@ -15,7 +15,7 @@ from contirt.output.plots import plot_dif
 from contirt.output.plots.canvas import size_for_rows
 from contirt.output.report import words
 from contirt.output.report.included.origin import require_same_data
-from contirt.output.report.messages import plain_sentences
+from contirt.output.report.messages import permutations_in, plain_sentences
 from contirt.output.report.section import FIGURE_SIZE, MOST_ROWS, Finding, Method, Parts, Picture, Section, Table, Text
 from contirt.output.report.subject import Names, Subject, terms_of
 from contirt.output.report.words import LEVEL, amount, counted, named, number, numbers, quoted, when
@@ -79,7 +79,7 @@ def _parts(result: Any, solution: Solution) -> Parts:
         )
     if remarks := [sentence for note in result.notes for sentence in plain_sentences(note)[:1]][:_MOST_NOTES]:
         yield Text(" ".join(remarks))
-    yield Method(_method(table, solution, is_permuted))
+    yield Method(_method(table, solution, permutations_in(result.notes)))
 
 
 def _finding(
@@ -148,11 +148,13 @@ def _table(shown: pd.DataFrame, tested: int, contrasts: dict[Hashable, tuple[str
     )
 
 
-def _method(table: pd.DataFrame, solution: Solution, is_permuted: bool) -> str:
+def _method(table: pd.DataFrame, solution: Solution, permutations: int) -> str:
     """The result does not keep its options, so the correction and the level are read off its numbers."""
     plain, own = table["pvalue"].to_numpy(float), table["p_adjusted"].to_numpy(float)
     matches = (text for name, text in _CORRECTIONS.items() if np.allclose(adjusted(plain, name), own, 1e-9, 0, True))
-    correction = "with adjusted p-values from permutations" if is_permuted else next(matches, "with adjusted p-values")
+    correction = next(matches, "with adjusted p-values")
+    if permutations:
+        correction = f"with adjusted p-values from {permutations:,} permutations"
     is_usual = (table["flagged"] == (table["decisive"] <= LEVEL)).all()
     tests = "score tests" if solution.spec.pool else when(solution.spec.se == "robust", "scaled ") + "likelihood ratios"
     return (

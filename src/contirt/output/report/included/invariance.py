@@ -9,7 +9,7 @@ import pandas as pd
 
 from contirt.inference.solution import Solution
 from contirt.output.report.included.origin import require_same_data
-from contirt.output.report.messages import plain_sentences
+from contirt.output.report.messages import permutations_in, plain_sentences
 from contirt.output.report.section import Finding, Method, Parts, Section, Table, Text
 from contirt.output.report.subject import Names, Subject
 from contirt.output.report.words import LEVEL, joined, named, number, numbers, pvalues, stated_p, when
@@ -33,7 +33,8 @@ def section(subject: Subject, result: Any) -> Section:
 
 
 def _parts(table: pd.DataFrame, solutions: list[Solution], notes: tuple[str, ...]) -> Parts:
-    is_permuted, is_robust = "pvalue_permuted" in table, table.get("cfi_robust", pd.Series([np.nan])).notna().all()
+    permutations, is_robust = permutations_in(notes), table.get("cfi_robust", pd.Series([np.nan])).notna().all()
+    is_permuted = 1 / (1 + permutations) <= LEVEL  # fewer could reject nothing
     converged = pd.Series([each.converged for each in solutions], table.index)
     cfi, rmsea = (table[name + when(is_robust, "_robust")].where(converged) for name in ("cfi", "rmsea"))
     pvalue = table["pvalue_permuted" if is_permuted else "pvalue"].where(converged & converged.shift(fill_value=True))
@@ -70,7 +71,8 @@ def _parts(table: pd.DataFrame, solutions: list[Solution], notes: tuple[str, ...
     scaled = when(solutions[0].spec.se == "robust", "scaled ")
     yield Method(
         f"Measurement invariance was tested by {scaled}likelihood ratios between the {joined(table.index)} models"
-        f"{when(is_permuted, ', with p-values from permutations')}.{when(is_robust, ' Its indices are robust.')}"
+        f"{when(is_permuted, f', with p-values from {permutations:,} permutations')}."
+        + when(is_robust, " Its indices are robust.")
     )
 
 

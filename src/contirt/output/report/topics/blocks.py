@@ -126,6 +126,7 @@ def _difference(subject: Subject, row: pd.Series) -> str:
     if round(size, 2) == 0:
         return f"{opening(subject.names.score(row['factor']))} is all but the same for {higher} and {lower}."
     doubt = when(row["p_adjusted"] >= LEVEL, ", which could be chance")
+    doubt += when(doubt and row["pvalue"] < LEVEL, " among several comparisons")
     return (
         f"{opening(subject.names.score(row['factor']))} is {number(size)} SD higher for {higher} than for "
         f"{lower}{words.with_interval(*ends)}{doubt}."

@@ -81,8 +81,10 @@ def _finding(measures: FitMeasures) -> Finding:
         return Finding(headline, f"{test} The indices that say how large any misfit is do not exist for these data.")
     met = [name for name, value in indices.items() if _RULES[name][0] * (round(value, 3) - _RULES[name][1]) >= 0]
     verdict = "closely" if len(met) == len(indices) else "only in part" if met else "poorly"
+    names = {"SRMR": "SRMR within clusters"} if "srmr_within" in measures.values else {}
     listing = joined(
-        f"{name} is {number(value, 3)} (at {'least' if _RULES[name][0] > 0 else 'most'} {_RULES[name][1]} is wanted)"
+        f"{names.get(name, name)} is {number(value, 3)} "
+        f"(at {'least' if _RULES[name][0] > 0 else 'most'} {_RULES[name][1]} is wanted)"
         for name, value in indices.items()
     )
     share = "all" if len(met) == len(indices) else f"{len(met) or 'none'} of the"
