@@ -100,14 +100,20 @@ class Names:
         cells = [str(label) if is_plain else self.block(label, str) for label in blocks]
         return [when(len(blocks) > 1, cells[position]) for position in positions]
 
+    def factor(self, name: Hashable) -> str:
+        """The user's name. Where both levels have that, the model has marked the upper one's."""
+        stem = str(name).removesuffix("_between")
+        is_marked = self._table.layout.has_levels and stem != name and stem in self._table.factors
+        return f"{stem} between clusters" if is_marked else str(name)
+
     def score(self, factor: Hashable) -> str:
         """Within a sentence."""
-        return "the score" if factor == "theta" else f"the score on {quoted(factor)}"
+        return "the score" if factor == "theta" else f"the score on {quoted(self.factor(factor))}"
 
     def factor_cells(self, positions: Iterable[int]) -> list[str]:
         """A column; empty if there is one factor."""
         factors = self._table.factors
-        return [factors[position] if len(factors) > 1 else "" for position in positions]
+        return [self.factor(factors[position]) if len(factors) > 1 else "" for position in positions]
 
     @cached_property
     def _own(self) -> dict[Hashable, str]:
@@ -136,7 +142,7 @@ class Names:
 
     def variable(self, name: Hashable) -> str:
         """For a cell: a factor, item or term, from its name in the rows of the linear model."""
-        return self._variables.get(name, str(name))
+        return self._variables.get(name) or self.factor(name)
 
     def mention(self, name: Hashable) -> str:
         """The same within a sentence."""

@@ -43,7 +43,11 @@ def introduction(subject: Subject) -> str:
         return f"The model describes how the variables depend on each other. {clear}"
     responses = "each row of responses" if subject.table.layout.has_levels else "a person’s responses"
     responses += when(subject.roles.timeline, " on each occasion")
-    scores = "one score" if len(factors) == 1 else f"scores on {len(factors)} factors, {named(factors)}"
+    scores = (
+        "one score"
+        if len(factors) == 1
+        else f"scores on {len(factors)} factors, {named(map(subject.names.factor, factors))}"
+    )
     return (
         f"The model sums up {responses} in {scores}. Scores have no natural unit, so they are given in standard "
         f"deviations (SD). A difference of 0.2 SD is usually called small, 0.5 medium and 0.8 large. {clear}"

@@ -106,5 +106,6 @@ def _finding(subject: Subject, rows: pd.DataFrame, level: str) -> Finding:
 
 
 def _where(subject: Subject, row: pd.Series, rows: pd.DataFrame) -> str:
-    factor = when(rows["factor"].nunique() > 1, f" for {quoted(subject.table.factors[row['factor']])}")
+    name = subject.names.factor(subject.table.factors[row["factor"]])
+    factor = when(rows["factor"].nunique() > 1, f" for {quoted(name)}")
     return factor + when(rows["block"].nunique() > 1, subject.names.within(row["block"]))
