@@ -179,7 +179,7 @@ SLOPE = "slope =~ " + " + ".join(f"{time - 1.5}*{item}" for time, item in zip(TI
 SHARED = {"group_equal": ["loadings", "intercepts"]}
 OVER_TIME = {"person": "id", "time": "time"}
 NO_LAGS = {"lagged_residuals": False}
-SLOW = "moderators inflated coarser"  # these need a further factor for each lagged residual
+SLOW = "moderators inflated coarser heaps"  # these need a further factor for each lagged residual
 RANDOM_X = {"model": "f ~ x", "fixed_x": False}
 BINARY = ["q4", "q8"]
 

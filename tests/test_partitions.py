@@ -1,5 +1,6 @@
 """A Dask frame gives the fit that pandas gives, without ever being gathered."""
 
+import os
 import pickle
 
 import dask
@@ -7,6 +8,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client, LocalCluster
 from made_up import BOUNDS, heaped, responses, right_wrong, with_gaps
 from made_up_fits import KINDS, data_of, fit_of
 from pandas.testing import assert_frame_equal, assert_series_equal
@@ -67,9 +69,8 @@ def assert_same_fit(found, expected, tolerance=1e-5):
     assert_frame_equal(scores.compute().sort_index(), expected.theta().sort_index(), **close)
 
 
-@pytest.mark.parametrize(
-    "kind", [kind for kind, (fit, *_) in KINDS.items() if fit not in (ct.longitudinal, ct.multilevel, ct.efa)]
-)
+# The other kinds gather the table.
+@pytest.mark.parametrize("kind", [kind for kind, (_, data, _) in KINDS.items() if "id" not in data and kind != "efa"])
 def test_every_kind_of_fit(kind, never_gathered):
     estimator, data, options = KINDS[kind]
     found = estimator(in_parts(data), **({} if estimator is ct.rasch else {"bounds": BOUNDS}) | options)
@@ -181,3 +182,22 @@ def test_a_fit_keeps_its_errors_when_its_files_are_gone(tmp_path):
     kept = pickle.dumps(ct.crm(dd.read_parquet(tmp_path / "all.parquet"), **options))
     (tmp_path / "all.parquet").unlink()
     assert_frame_equal(pickle.loads(kept).item_params(), ct.crm(CENSORED, **options).item_params(), atol=1e-5)
+
+
+def test_a_worker_may_die_during_the_fit(tmp_path):
+    def rows(number):
+        with open(tmp_path / "reads", "a") as file:
+            file.write(".")
+            if file.tell() == 14:  # in the midst of the search
+                file.close()
+                os._exit(1)
+        return CENSORED[number::3]
+
+    parts = dd.from_map(rows, range(3), meta=CENSORED[:0])
+    options = {**ABOUT, "group": "s", "cluster": "c"}
+    cluster = LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    with cluster, Client(cluster) as client:
+        before = client.run(os.getpid)
+        found = ct.crm(parts, **options).item_params()
+        assert client.run(os.getpid) != before
+    assert_frame_equal(found, ct.crm(CENSORED, **options).item_params(), atol=1e-5)

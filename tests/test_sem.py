@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from made_up import BOUNDS, with_gaps
+from made_up import BOUNDS, styled, with_gaps, with_habits
 from made_up_paths import ITEMS, MEDIATION, TRUTH, TWO, by_name, mediation, moments, sliders
 from matplotlib.figure import Figure
 from scipy.special import expit, logit
@@ -296,3 +296,15 @@ def test_names_and_labels_stay_text(tmp_path):
     text = result.syntax()
     assert "'" not in text
     assert not set('<"$\\') & set("".join(line for line in text.splitlines() if not line.startswith("#")))
+
+
+@pytest.mark.parametrize(
+    "option", [{"style": True}, {"heaps": [50], "rounding": [5, 10]}, {"pool": True}], ids="+".join
+)
+def test_an_option_of_crm_gives_the_same_model_in_sem(option):
+    data = with_habits(styled(5, 300)[0]) if "heaps" in option else styled(5, 300)[0]
+    found, expected = (
+        fit(data, model="f =~ q1 + q2 + q3 + q4 + q5", bounds=BOUNDS, **option) for fit in (ct.sem, ct.crm)
+    )
+    assert found.llf == pytest.approx(expected.llf, abs=0.02)
+    assert_allclose(found.loadings(), expected.loadings(), atol=2e-3)

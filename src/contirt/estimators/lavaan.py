@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from contirt.data.columns import as_names
 from contirt.data.responses import Responses
 from contirt.errors import DataError, ModelError, require_choice, require_flag
-from contirt.estimators.options import constrained, fitted, read_data
-from contirt.model.spec import GROUP_EQUAL, GROWTH, SEM, Preset
+from contirt.estimators.options import Reading, constrained, fitted, read_data
+from contirt.model.spec import GROUP_EQUAL, GROWTH, SEM, Preset, Spec
 from contirt.results import Fit
 
 
@@ -36,7 +36,10 @@ def sem(
     step: Any = None,
     binary: Any = None,
     boundary: str = "auto",
-    rounding: bool | str = "auto",
+    rounding: bool | str | Sequence[float] = "auto",
+    heaps: Any = None,
+    style: bool = False,
+    pool: bool | str = False,
     se: str | None = None,
     engine: str = "auto",
     quadrature_points: int | None = None,
@@ -68,6 +71,8 @@ def sem(
         Exceptions to that, such as `["visual=~x2", "x7~1"]`.
     reference
         The first group. By default groups come in their order of appearance.
+    pool
+        As in `ct.crm`, but off by default, so that estimates are lavaan's.
 
     Raises
     ------
@@ -78,8 +83,8 @@ def sem(
     design = {"weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
     roles = {"group": group, "moderators": moderators, **design}
     preset = _with_rules(SEM, std_lv, orthogonal, fixed_x)
-    sharing, treatment = (group_equal, group_partial), (boundary, rounding, reference)
-    return _fit(data, model, preset, coding | roles, sharing, treatment, (se, engine, quadrature_points))
+    read = _read(data, model, preset, coding | roles).treated(boundary, rounding, reference, None, heaps, style)
+    return fitted(read, _shared(read, group_equal, group_partial, pool), se, engine, quadrature_points)
 
 
 def growth(
@@ -104,7 +109,9 @@ def growth(
     step: Any = None,
     binary: Any = None,
     boundary: str = "auto",
-    rounding: bool | str = "auto",
+    rounding: bool | str | Sequence[float] = "auto",
+    heaps: Any = None,
+    style: bool = False,
     se: str | None = None,
     engine: str = "auto",
     quadrature_points: int | None = None,
@@ -117,8 +124,8 @@ def growth(
     design = {"weights": weights, "cluster": cluster, "strata": strata, "frequencies": frequencies}
     roles = {"group": group, "moderators": moderators, **design}
     preset = _with_rules(GROWTH, std_lv, orthogonal, fixed_x)
-    sharing, treatment = (group_equal, group_partial), (boundary, rounding, reference)
-    return _fit(data, model, preset, coding | roles, sharing, treatment, (se, engine, quadrature_points))
+    read = _read(data, model, preset, coding | roles).treated(boundary, rounding, reference, None, heaps, style)
+    return fitted(read, _shared(read, group_equal, group_partial, False), se, engine, quadrature_points)
 
 
 def _with_rules(preset: Preset, std_lv: bool, orthogonal: bool, fixed_x: bool) -> Preset:
@@ -127,15 +134,7 @@ def _with_rules(preset: Preset, std_lv: bool, orthogonal: bool, fixed_x: bool) -
     return replace(preset, scale="std_lv" if std_lv else "marker", orthogonal=bool(orthogonal), fixed_x=bool(fixed_x))
 
 
-def _fit(
-    data: Any,
-    model: str,
-    preset: Preset,
-    options: dict[str, Any],
-    sharing: tuple[Any, Any],
-    treatment: tuple[str, Any, Hashable | None],
-    estimation: tuple[str | None, str, int | None],
-) -> Fit:
+def _read(data: Any, model: str, preset: Preset, options: dict[str, Any]) -> Reading:
     if isinstance(data, str) or model is None:
         raise ModelError("The data comes first and the model's text second. Write ct.sem(data, model, bounds=...).")
     if options["bounds"] is None and options["binary"] is None and not isinstance(data, Responses):
@@ -143,13 +142,16 @@ def _fit(
             "Bounds are never guessed. Give bounds=(low, high) for the indicators, a dict for any variables, or "
             "bounds={} for a plain linear model."
         )
-    read = read_data(data, model, preset, **options).treated(*treatment, None)
-    equal, partial = _read_group_equal(sharing[0]), tuple(map(str, as_names(sharing[1])))
+    return read_data(data, model, preset, **options)
+
+
+def _shared(read: Reading, group_equal: Any, group_partial: Any, pool: Any) -> Spec:
+    equal, partial = _read_group_equal(group_equal), tuple(map(str, as_names(group_partial)))
     if (equal or partial) and not read.responses.persons.roles.are_compared:
         raise ModelError(
             "group_equal= and group_partial= say what groups share, and there are none. Give group= or moderators= too."
         )
-    return fitted(read, replace(constrained(read, (), None, None, None), equal=equal, partial=partial), *estimation)
+    return replace(constrained(read, (), None, None, None, pool), equal=equal, partial=partial)
 
 
 def _read_group_equal(given: Any) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -38,7 +38,8 @@ def longitudinal(
     growth: str | None = None,
     lagged_residuals: bool = True,
     boundary: str = "auto",
-    rounding: bool | str = "auto",
+    rounding: bool | str | Sequence[float] = "auto",
+    heaps: Any = None,
     model: str | None = None,
     reference: Hashable | None = None,
     equal: Any = None,
@@ -86,9 +87,8 @@ def longitudinal(
     }
     if not isinstance(data, Responses) and (person is None or time is None):
         raise DataError("ct.longitudinal needs the columns of persons and occasions. Give person= and time=.")
-    read = read_data(data, model, LONGITUDINAL, items=items, **coding, **roles).treated(
-        boundary, rounding, reference, fixed
-    )
+    read = read_data(data, model, LONGITUDINAL, items=items, **coding, **roles)
+    read = read.treated(boundary, rounding, reference, fixed, heaps)
     read = replace(
         read, spec=replace(read.spec, growth=_degree(growth, read.responses), lagged_residuals=bool(lagged_residuals))
     )

@@ -131,9 +131,9 @@ def _for_units(
 ) -> tuple[CellMap, Array, Reduced | None]:
     """The map, its rows' cells, and the form in which a row is scored alone. Related binary items become ogives."""
     layout = stated.layout
-    if layout.has_levels and (family.extras or layout.moderators):
+    if layout.has_levels and (family.extras or layout.moderators or layout.styled):
         raise ModelError(
-            "With two levels there are no moderators, no boundary='inflated' and no rounding=[...]. "
+            "With two levels there are no moderators, and no boundary='inflated', rounding=[...], heaps= or style=. "
             "Use the default boundary=, group= and covariates=, or fit ct.crm with cluster=."
         )
     if layout.occasions and (formulas.constraints or needs_reduction(stated)):
