@@ -22,7 +22,7 @@ from contirt.model.parameters import Parameters
 from contirt.model.scale import oriented
 from contirt.model.spec import TOLERANCE
 from contirt.output.sem_table import SemRows
-from contirt.workflows.common import has_sufficient_products, matched, reason_for
+from contirt.workflows.common import has_sufficient_products, is_interior, matched, reason_for
 
 _JOINT_STEPS = 60
 _ESTIMATES_ONLY = 1e-7  # a tolerance: the last Newton step squares it, and no replicate needs its information
@@ -53,8 +53,7 @@ def refit_resamples(solution: Solution, counts: Array, scale: Array, seeds: Arra
     `counts` is (resamples, rows): how often each row was drawn. `scale` multiplies the rows' weights.
     """
     quantities, listing, found = Quantities(solution), SemRows(solution), dict[int, Replicate]()
-    is_interior = not (solution.held.any() or solution.barrier or solution.table.constraints or solution.spec.pool)
-    if has_sufficient_products(solution) and solution.converged and is_interior:
+    if has_sufficient_products(solution) and is_interior(solution):
         places, parameters, moments = _refit_together(solution, counts, scale)
         if len(places):
             values = (each(parameters, moments) for each in (quantities.item_values, quantities.latent_values))

@@ -78,6 +78,12 @@ def refit(solution: Solution, **changes: Any) -> Solution:
     return estimate(solution.responses, replace(solution.spec, engine="native", **changes), near=solution)
 
 
+def is_interior(solution: Solution) -> bool:
+    """Whether it is the likelihood's own maximum, which no boundary, constraint or prior holds in place."""
+    is_held = solution.held.any() or solution.barrier or solution.table.constraints or solution.spec.pool
+    return solution.converged and not is_held
+
+
 def has_sufficient_products(solution: Solution) -> bool:
     """Whether each group's cross-products say all there is of the data."""
     return solution.is_normal and solution.responses.is_complete
