@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 import simulated as sim
-from peers import RPeer, Semopy
+from peers import Omnisem, RPeer, Semopy
 
 import contirt as ct
 
@@ -118,7 +118,7 @@ FIVE_FACTORS, SIX_FACTORS = factor_model(5, 6), factor_model(6, 4)
 MEDIATION = factor_model(3, 4) + "\nf1 ~ a*f0\nf2 ~ b*f1 + f0\nindirect := a*b"
 TWO_LEVELS = f"level: 1\n{factor_model(2, 4)}\nlevel: 2\n{factor_model(2, 4).replace('f', 'g')}"
 SIX_CENSORED = partial(sim.censored_factors, count=6, items_each=4, share=0.16)
-LINEAR_PEERS = (lavaan(), Semopy())
+LINEAR_PEERS = (lavaan(), Semopy(), Omnisem())
 TWO_CLASSES = partial(sim.classes, items=10, count=2)
 BANK = partial(sim.bank, items=1000, answers=30)
 
@@ -141,8 +141,8 @@ JOBS = [
     Job("missing-20000x40", 20_000, plain(40, 0.3), fitting(), (lavaan(missing="ml", slow=True),), seconds=0.15),
     Job("bootstrap-1000x10", 1000, plain(10), fitting(then=bootstrap),
         (lavaan("lavaan_bootstrap", replicates=1000),), speedup=20),
-    Job("bank-200000x1000", 200_000, BANK, fitting(long_crm), seconds=10, megabytes=2000),
-    Job("tenfold-bank-2Mx1000", 2_000_000, BANK, fitting(long_crm), seconds=100, megabytes=20_000, opt_in=True),
+    Job("bank-200000x1000", 200_000, BANK, fitting(long_crm), seconds=4, megabytes=2000),
+    Job("tenfold-bank-2Mx1000", 2_000_000, BANK, fitting(long_crm), seconds=40, megabytes=20_000, opt_in=True),
 
     Job("ladder-10-groups", 20_000, partial(sim.groups, items=20, count=10),
         fitting(then=lambda fit: ct.invariance(fit).table, group="group"), (lavaan("lavaan_ladder"),), speedup=50),

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 from scipy.special import logit
@@ -55,8 +57,8 @@ class RPeer:
             return None, f"{self.name} or jsonlite is not installed"
         if done.returncode:
             raise RuntimeError(f"{self.name} failed: {done.stderr.strip()}")
-        seconds, version = done.stdout.split()[-2:]
-        return float(seconds), f"version {version}"
+        seconds, number = done.stdout.split()[-2:]
+        return float(seconds), f"version {number}"
 
 
 class Semopy:
@@ -75,3 +77,17 @@ class Semopy:
             return model.inspect(), model.predict_factors(logits)
 
         return best_seconds(lambda: fit), f"version {semopy.__version__}"
+
+
+class Omnisem:
+    """omnisem as it comes, on one factor. It gives no scores."""
+
+    name = "omnisem"
+
+    def time(self, data, *, slow_peers):
+        if find_spec("omnisem") is None:
+            return None, "omnisem is not installed"
+        import omnisem
+
+        text, logits = f"theta =~ {' + '.join(names(data.shape[1]))}", logit(data / 100)
+        return best_seconds(lambda: lambda: omnisem.cfa(text, logits)), f"version {version('omnisem')}; no scores"
