@@ -85,6 +85,7 @@ def test_an_average_of_very_few_responses_is_withheld(tmp_path):
     data["q12"] = [*[77.7, 77.7, 11.1], *[np.nan] * 197]
     text = prose(undrawn(ct.crm(data, bounds=BOUNDS, pool=True), tmp_path))
     assert "55.5" not in text and f"{data['q1'].mean():.1f}" in text and "borrow from each other" in text
+    assert "55 pairs" in text, "the pairs with that item are too thin to judge"
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -10,6 +10,7 @@ import pandas as pd
 from contirt.arrays import Array
 from contirt.diagnostics.dependence import local_dependence
 from contirt.diagnostics.item_fit import item_fit
+from contirt.inference.solution import Solution
 from contirt.output.notes import opposed_items
 from contirt.output.plots import misfit
 from contirt.output.report.section import MOST_ROWS, Finding, Method, Parts, Picture, Table
@@ -28,7 +29,7 @@ def parts(subject: Subject) -> Parts:
     if not subject.table.factors:
         return
     yield from _strength(subject)
-    tables = subject.check(item_fit), subject.check(local_dependence)
+    tables = subject.check(item_fit), subject.check(_well_answered_pairs)
     for name, table, describe in zip(
         ("Fit of single items", "Overlap between items"), tables, (_fit, _pairs), strict=True
     ):
@@ -43,8 +44,14 @@ def parts(subject: Subject) -> Parts:
     if any(table is not None for table in tables):
         yield Method(
             "Each item’s relation to the score, and each pair’s residual covariance, were checked by score tests, "
-            "at the 5% level after Bonferroni’s correction."
+            f"at the 5% level after Bonferroni’s correction. A pair needed {misfit.FEWEST_PER_PAIR} joint responses."
         )
+
+
+def _well_answered_pairs(solution: Solution) -> pd.DataFrame:
+    """In a thin bank, one odd person would have a pair of three or four flagged."""
+    table = local_dependence(solution)
+    return table[table["n"] >= misfit.FEWEST_PER_PAIR]
 
 
 def _strength(subject: Subject) -> Parts:
