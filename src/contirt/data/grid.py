@@ -115,7 +115,7 @@ class Grid(ABC):
     def compact(self) -> Grid:
         """The same responses in whichever storage is faster."""
         cells = self.shape[0] * self.shape[1]
-        if cells > 200_000 and self.item_counts.sum() < cells / 10:
+        if cells > 50_000 and self.item_counts.sum() < cells / 10:
             return self.entries(~np.isnan(self.values))
         return self if isinstance(self, DenseGrid) else DenseGrid(self.table())
 

@@ -6,12 +6,15 @@ It is what it would be if θ were known, less the posterior variance of the scor
 from __future__ import annotations
 
 import numpy as np
+from scipy import sparse
 
 from contirt.arrays import Array, add_gram
 from contirt.likelihood.gaussian import ThetaPosterior
 from contirt.likelihood.gradient import ExpectedSums
 from contirt.likelihood.nodes import NodePosterior
 from contirt.likelihood.scores import Selection, scale_persons, score_changes
+
+_SMALL = 2**22  # values, over all of a posterior's moves
 
 
 def information(posterior: ThetaPosterior, weights: Array, selection: Selection) -> Array:
@@ -27,8 +30,14 @@ def _score_variance(posterior: ThetaPosterior, weights: Array, selection: Select
         return posterior.score_variance(selection, weights)
     variance, roots = np.zeros((selection.count,) * 2), np.sqrt(weights)
     variance += posterior.further_variance(selection, weights)
+    waiting = []  # a small sparse product costs little beyond its result, so many are made one
     for change in score_changes(posterior, selection):
-        add_gram(variance, scale_persons(change, roots))
+        if isinstance(change, np.ndarray) or change.nnz * len(posterior.mean) ** 2 > _SMALL:
+            add_gram(variance, scale_persons(change, roots))
+        else:
+            waiting.append(scale_persons(change, roots))
+    if waiting:
+        add_gram(variance, sparse.hstack(waiting))
     return variance
 
 
