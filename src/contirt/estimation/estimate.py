@@ -16,7 +16,8 @@ from contirt.estimation.boundaries import on_boundaries
 from contirt.estimation.checks import check_model, check_sizes
 from contirt.estimation.exploratory import exploratory
 from contirt.estimation.maximum import maximise, restrained_maximum
-from contirt.estimation.pooling import keyed, settled, with_priors
+from contirt.estimation.pooling import settled, with_priors
+from contirt.estimation.relations import keyed
 from contirt.estimation.rivals import rival_loadings
 from contirt.estimation.starts import ItemMoments, item_moments, standard_loadings, start_values, variance_floor
 from contirt.estimation.verdict import (

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from contirt.arrays import Array, diagonal, spans
-from contirt.data.responses import Responses
 from contirt.estimation.optimiser import climb
+from contirt.estimation.relations import belonging
 from contirt.inference.covariate_moments import CovariateSample
 from contirt.inference.factorisation import Factorisation
 from contirt.likelihood.prior import Prior, Spread
@@ -21,60 +21,9 @@ from contirt.model.spec import Spec
 _FIRST = Spread(np.diag([0.2, 0.5, 0.4]) ** 2, np.full(3, 0.2**2))
 # As if a few more items of this spread had been seen, which keeps an estimated spread off zero.
 _LEAST, _IMAGINED = Spread(np.diag([0.1, 0.2, 0.2]) ** 2, np.full(3, 0.1**2)), 1.0
-_STRAY = 6.0  # the log odds that an item is unrelated to its bank, beyond which it is not pooled
 _MOST_GAIN = 8.0  # of log-likelihood, were an item freed of its prior in one direction
 _ROUNDS, _STEPS = 12, 80
 _SETTLED = 0.05  # the root mean square move of the traits in a round, in their standard errors
-
-
-def keyed(responses: Responses, standard: Array) -> Array:
-    """Standardised start loadings with each item's likeliest direction, which pooling will keep.
-
-    The evidence is its correlation with the persons' other responses. A thin item needs much to go against its bank.
-    """
-    standard, counts, relations = standard.copy(), responses.item_counts.sum(0), _Relations(responses)
-    for loadings in standard.T:
-        for _ in range(2 if (chosen := loadings != 0).any() else 0):
-            related = relations.with_rest(loadings)
-            evidence = 2 * np.maximum(counts - 2, 0) * np.median(abs(related[chosen])) * related  # about the log odds
-            clear = evidence[chosen & (abs(evidence) > 5)]
-            odds = ((clear > 0).sum() + 0.5) / ((clear < 0).sum() + 0.5)
-            loadings[:] = np.copysign(loadings, evidence + np.log(odds)) * chosen
-    return standard
-
-
-class _Relations:
-    """The responses, standardised by item."""
-
-    def __init__(self, responses: Responses) -> None:
-        grid = self.grid = responses.grid
-        self.seen = ~np.isnan(grid.values) & grid.per_person(responses.persons.counted)
-        self.counts = np.maximum(grid.by_item(self.seen), 1)
-        self.own = self._standardised(np.nan_to_num(responses.coding.moved_inside(grid)))
-
-    def _standardised(self, values: Array) -> Array:
-        grid = self.grid
-        centred = (values - grid.per_item(grid.by_item(values * self.seen) / self.counts)) * self.seen
-        return centred / grid.per_item(np.sqrt(grid.by_item(centred**2) / self.counts) + 1e-9)
-
-    def with_rest(self, weights: Array) -> Array:
-        """Each item's correlation with the weighted sum of the others."""
-        grid, parts = self.grid, self.own * self.grid.per_item(weights)
-        return grid.by_item(self.own * self._standardised(grid.per_person(grid.by_person(parts)) - parts)) / self.counts
-
-    def worth(self) -> Array:
-        """The number of normal responses that each item's are worth."""
-        squares = self.own**2
-        return self.grid.by_item(squares) / np.maximum(self.grid.by_item(squares**2) / self.counts / 3, 1)
-
-
-def _belonging(responses: Responses, items: Array, loadings: Array) -> Array:
-    """`items` less those that are clearly unrelated to the rest: a prior on log α would give them a slope anyway."""
-    relations = _Relations(responses)
-    related, worth = relations.with_rest(np.sign(loadings)), relations.worth()
-    fisher = np.arctanh(np.minimum(abs(related[items]), 0.99))
-    usual = np.median(fisher)
-    return items[np.maximum(worth[items] - 3, 0) * usual * (usual / 2 - fisher) < _STRAY]
 
 
 def with_priors(problem: Problem, spec: Spec, x: Array, like: tuple[Prior, ...] = ()) -> Problem:
@@ -91,7 +40,7 @@ def with_priors(problem: Problem, spec: Spec, x: Array, like: tuple[Prior, ...] 
         if old := known.get((factor, int(table.family.has_variance[items[0]]))):
             items, used[old.bank.items] = np.intersect1d(items, old.bank.items), old.used
         else:
-            items = _belonging(responses.pilot, items, at.loadings[..., factor].mean(0))
+            items = belonging(responses.pilot, items, at.loadings[..., factor].mean(0))
         bank = Bank.of(table, responses, spec, factor, items, at, centre)
         spread = old.spread if old else _FIRST
         cov = spread.cov(bank.kinds)

@@ -54,19 +54,11 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
     # A parameter is first known by its earliest cell, in its block or before all blocks if they share it. A label
     # is one parameter wherever it stands, whatever else is shared.
     cells, numbers = cells_of(rows, variables, layout), numbers_of(responses, variables)
-    own = cells[0] + layout.size * (rows.block + 1)
-    is_compared = len(blocks) > 1 or layout.moderators
-    shared = shared_rows(rows, spec, variables, numbers) if is_compared else np.full(len(rows), False)
-    # Habits, such as rounding to tens, are no property of an item: each group has its own, and its classes share them.
+    # Habits, such as rounding to tens, are no property of an item, so `equal=` does not reach them.
     is_habit = np.isin(rows.source - variables.first_extra, [k for k, each in enumerate(family.extras) if each.pool])
-    shared &= ~is_habit
-    if copies > 1:  # a class's items are the same in every group
-        of_items = rows.is_loading | (variables.item_of[rows.target] >= 0)
-        own = np.where(of_items, cells[0] + layout.size * (class_of[rows.block] + 1), own)
-    own = np.where(is_habit, cells[0] + layout.size * (group_of[rows.block] * classes + 1), own)
-    if spec.growth:  # a person has the same growth factors on every occasion
-        first = rows.block - rows.block % layout.occasions
-        own = np.where(np.isin(rows.target, variables.of_hidden), cells[0] + layout.size * (first + 1), own)
+    own = cells[0] + layout.size * (_owners(rows, variables, layout, is_habit, copies > 1) + 1)
+    is_compared = len(blocks) > 1 or layout.moderators
+    shared = shared_rows(rows, spec, variables, numbers) & ~is_habit if is_compared else np.full(len(rows), False)
     formulas, pairs = read_names(syntax, sections, rows, cells[0], variables, numbers) if syntax else (Formulas(), [])
     keys, borrows = np.where(shared, cells[0], own), borrowing(responses, spec, len(blocks))
     if borrows.any():
@@ -116,6 +108,20 @@ def build_table(responses: Responses, spec: Spec) -> ParameterTable:
         *(spec.preset.is_lavaan and not spec.rotation, formulas, constraints, reduced),
     )
     return _with_join(table, responses) if layout.occasions else table
+
+
+def _owners(rows: Rows, variables: Variables, layout: Layout, is_habit: Array, has_classes_in_groups: bool) -> Array:
+    """For each row, the first of the blocks that have it in common whatever `equal=` says."""
+    block, of_items = rows.block, rows.is_loading | (variables.item_of[rows.target] >= 0)
+    rules = (
+        # A person has the same growth factors on every occasion.
+        (np.isin(rows.target, variables.of_hidden), block - block % max(layout.occasions, 1)),
+        # A group's classes have the same habits.
+        (is_habit, block - block % layout.classes),
+        # A class's items are the same in every group.
+        (of_items & has_classes_in_groups, block % layout.classes),
+    )
+    return np.select([applies for applies, _ in rules], [first for _, first in rules], block)
 
 
 def _upper(variables: Variables, spec: Spec) -> tuple[int, ...]:

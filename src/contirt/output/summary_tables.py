@@ -98,7 +98,7 @@ def _structural_tables(solution: Solution) -> Iterator[tuple[str, pd.DataFrame]]
         "rhs",
         *["block"] * (len(solution.table.blocks) > 1),
         *["level"] * ("level" in rows),
-        *["label"] * rows["label"].any(),
+        *(["label"] if rows["label"].any() else []),
     ]
     is_variance, is_void = rows["lhs"] == rows["rhs"], (rows["est"] == 0) & (rows["se"] == 0)
     for title, chosen in (
