@@ -18,7 +18,7 @@ from contirt.workflows.posterior import HalfCauchy, InverseGamma, Normal, Pooled
 from contirt.workflows.sensitivity import sensitivity
 from contirt.workflows.shorten import shorten
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Calibration",
     "ContirtWarning",
