@@ -77,7 +77,17 @@ def test_replicates_fitted_together_equal_those_fitted_alone(options, monkeypatc
         patch.setattr(bootstrap_refits, "_refit", lambda *_: pytest.fail("a healthy replicate was fitted alone"))
         together = ct.bootstrap(fit, replicates=12, random_state=0).draws
     monkeypatch.setattr(bootstrap_refits, "_JOINT_STEPS", 0)
+    monkeypatch.setattr(bootstrap_refits, "climbed", lambda *_: None)
     assert_frame_equal(together, ct.bootstrap(fit, replicates=12, random_state=0).draws, atol=2e-5, rtol=2e-5)
+
+
+def test_one_climb_gives_the_replicates_of_the_full_engine(monkeypatch):
+    fit = crm(heaped(5, N))
+    with monkeypatch.context() as patch:
+        patch.setattr(bootstrap_refits, "estimate", lambda *_, **__: pytest.fail("a healthy replicate took the engine"))
+        climbed = ct.bootstrap(fit, replicates=6, random_state=0).draws
+    monkeypatch.setattr(bootstrap_refits, "climbed", lambda *_: None)
+    assert_frame_equal(climbed, ct.bootstrap(fit, replicates=6, random_state=0).draws, atol=2e-5, rtol=2e-5)
 
 
 def long_bank():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from made_up import BOUNDS, responses, right_wrong, with_gaps
 from made_up_classes import two_classes
+from made_up_fits import fit_of
 from pandas.testing import assert_frame_equal
 from scipy.special import entr
 from strict import assert_allclose
@@ -140,3 +141,9 @@ def test_bad_options_are_refused(fit, options, message):
 def test_a_clustered_test_is_refused(data):
     with pytest.raises(ct.ModelError, match="cluster="):
         ct.select_classes(ct.crm(data.assign(c=data.index // 5), bounds=BOUNDS, cluster="c"), replicates=9)
+
+
+@pytest.mark.parametrize("kind", ["occasions", "levels"])
+def test_rows_that_are_joined_cannot_have_classes(kind):
+    with pytest.raises(ct.ModelError, match="joins rows"):
+        ct.select_classes(fit_of(kind))

@@ -14,5 +14,5 @@ def test_one_climb_predicts_as_the_full_engine_does(kind, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(cross_validation, "estimate", lambda *_, **__: pytest.fail("a regular fold was refitted in full"))
         climbed = ct.cross_validate(fit, folds=3, random_state=0).table
-    monkeypatch.setattr(cross_validation, "is_interior", lambda _: False)
+    monkeypatch.setattr(cross_validation, "climbed", lambda *_: None)
     assert_allclose(climbed, ct.cross_validate(fit, folds=3, random_state=0).table, rtol=1e-5)

@@ -105,7 +105,7 @@ def bootstrap(
     require_level(level)
 
     seeds = seeded(random_state).integers(2**63, size=replicates)
-    chunks = list(spans(int(replicates), chunk_size(solution)))
+    chunks = list(spans(int(replicates), chunk_size(solution, _has_sufficient_products(solution))))
     tasks = ((solution, seeds[chunk]) for chunk in chunks)
     outcomes = [each for run in run_tasks(_run, tasks, len(chunks), n_jobs=n_jobs, label="bootstrap") for each in run]
     kept = {number: each for number, each in enumerate(outcomes, 1) if isinstance(each, Replicate)}
@@ -167,7 +167,12 @@ class _Resampler:
         return counts * self.counted
 
 
+def _has_sufficient_products(solution: Solution) -> bool:
+    """Whether cross-products say all there is of a replicate."""
+    return solution.is_normal and solution.responses.is_complete
+
+
 def _run(solution: Solution, seeds: Array) -> list[Replicate | str]:
     resampler = _Resampler(solution.responses.persons)
     counts = np.array([resampler.counts(seed) for seed in seeds.tolist()])
-    return refit_resamples(solution, counts, resampler.scale, seeds)
+    return refit_resamples(solution, counts, resampler.scale, seeds, _has_sufficient_products(solution))

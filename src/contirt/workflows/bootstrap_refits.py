@@ -22,10 +22,12 @@ from contirt.model.parameters import Parameters
 from contirt.model.scale import oriented
 from contirt.model.spec import TOLERANCE
 from contirt.output.sem_table import SemRows
-from contirt.workflows.common import has_sufficient_products, is_interior, matched, reason_for
+from contirt.workflows.common import is_interior, matched, reason_for
+from contirt.workflows.one_climb import climbed
 
 _JOINT_STEPS = 60
 _ESTIMATES_ONLY = 1e-7  # a tolerance: the last Newton step squares it, and no replicate needs its information
+_WITHOUT_NEWTON = 1e-9  # the same, for a climb alone
 _JOINT_VALUES = 2**16  # of the cross-products that are iterated together, so that they stay in cache
 _TASK_ROWS = 2**22  # resampled rows in one task
 
@@ -39,21 +41,24 @@ class Replicate(NamedTuple):
     heywood: bool = False
 
 
-def chunk_size(solution: Solution) -> float:
+def chunk_size(solution: Solution, by_products: bool) -> float:
     """Replicates in a task. It must not depend on the number of workers."""
     table = solution.table
     together = _JOINT_VALUES / (len(table.blocks) * (table.layout.items + table.layout.covariates + 1) ** 2)
-    most = np.clip(together, 10, 250) if has_sufficient_products(solution) else 10
+    most = np.clip(together, 10, 250) if by_products else 10
     return min(most, _TASK_ROWS / len(solution.responses.persons.used))
 
 
-def refit_resamples(solution: Solution, counts: Array, scale: Array, seeds: Array) -> list[Replicate | str]:
+def refit_resamples(
+    solution: Solution, counts: Array, scale: Array, seeds: Array, by_products: bool
+) -> list[Replicate | str]:
     """A replicate for each resample, or the reason why it failed.
 
-    `counts` is (resamples, rows): how often each row was drawn. `scale` multiplies the rows' weights.
+    `counts` is (resamples, rows): how often each row was drawn. `scale` multiplies the rows' weights. Resamples
+    can be fitted together if they are known `by_products`.
     """
     quantities, listing, found = Quantities(solution), SemRows(solution), dict[int, Replicate]()
-    if has_sufficient_products(solution) and is_interior(solution):
+    if by_products and is_interior(solution):
         places, parameters, moments = _refit_together(solution, counts, scale)
         if len(places):
             values = (each(parameters, moments) for each in (quantities.item_values, quantities.latent_values))
@@ -133,18 +138,22 @@ def _resample(solution: Solution, counts: Array, scale: Array) -> Responses:
     return replace(responses, persons=persons)
 
 
+def _estimates(responses: Responses, solution: Solution, seed: int) -> Solution:
+    # Gaps or classes can leave a resample without identification, which only its own information shows.
+    is_safe = solution.responses.is_complete and not solution.table.is_mixture
+    if is_safe and (found := climbed(responses, solution, _WITHOUT_NEWTON)):
+        return found
+    spec = replace(solution.spec, engine="native", tolerance=_ESTIMATES_ONLY, resample=seed)
+    return estimate(responses, spec, near=solution, n_jobs=1)
+
+
 def _refit(
     quantities: Quantities, listing: SemRows, counts: Array, scale: Array, shares: Array | None, seed: int
 ) -> Replicate | str:
-    """One replicate by the full engine. `shares` are the fit's class probabilities, if it is a mixture."""
+    """One replicate alone. `shares` are the fit's class probabilities, if it is a mixture."""
     solution = quantities.solution
     try:
-        found = estimate(
-            _resample(solution, counts, scale),
-            replace(solution.spec, engine="native", tolerance=_ESTIMATES_ONLY, resample=seed),
-            near=solution,
-            n_jobs=1,
-        )
+        found = _estimates(_resample(solution, counts, scale), solution, seed)
     except (DataError, ModelError) as error:
         return reason_for(error)
     if shares is not None and is_collapsed(found):

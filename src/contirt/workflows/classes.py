@@ -94,6 +94,7 @@ def select_classes(
         How many workers to use, as in joblib. It does not change the result.
     """
     given = solution_of(fit, "ct.select_classes", "ct.mixture")
+    _require_mixable(given)
     counts = _checked(given.responses, classes, replicates)
     require_jobs(n_jobs)
     spec = replace(given.spec, engine="native")
@@ -153,6 +154,16 @@ def _bic_with_style(responses: Responses, spec: Spec, solutions: dict[int, Solut
 
 def _counted(classes: int) -> str:
     return "1 class" if classes == 1 else f"{classes} classes"
+
+
+def _require_mixable(solution: Solution) -> None:
+    if solution.table.has_units:
+        raise ModelError(
+            "ct.select_classes gives each row a class, and this fit joins rows into persons or clusters. Fit "
+            "ct.mixture to one occasion, or to all rows with cluster=."
+        )
+    if solution.spec.rotation:
+        raise ModelError("ct.select_classes cannot rotate the factors of each class. State them in ct.mixture(model=).")
 
 
 def _checked(responses: Responses, classes: Any, replicates: int) -> list[int]:

@@ -84,11 +84,6 @@ def is_interior(solution: Solution) -> bool:
     return solution.converged and not is_held
 
 
-def has_sufficient_products(solution: Solution) -> bool:
-    """Whether each group's cross-products say all there is of the data."""
-    return solution.is_normal and solution.responses.is_complete
-
-
 def matched(found: Solution, shares: Array) -> Array:
     """`found.x` with its classes in the order that keeps most persons in the class that `shares` gives them."""
     from scipy.optimize import linear_sum_assignment

@@ -12,18 +12,14 @@ from contirt.arrays import Array, Seed
 from contirt.data.responses import Responses
 from contirt.diagnostics.held_out import log_chances, squared_errors
 from contirt.errors import DataError, ModelError, require_count, seeded, shown
-from contirt.estimation.boundaries import on_boundaries
-from contirt.estimation.checks import check_model, check_sizes
-from contirt.estimation.estimate import estimate, is_too_steep
-from contirt.estimation.optimiser import approach
+from contirt.estimation.estimate import estimate
 from contirt.inference.solution import Solution
-from contirt.likelihood.problem import Problem
-from contirt.model.building import build_table
 from contirt.parallel import require_jobs, run_tasks
 from contirt.results import Fit
 from contirt.scoring.model import ScoringModel
-from contirt.workflows.common import fit_labels, is_interior, printed, solution_of
+from contirt.workflows.common import fit_labels, printed, solution_of
 from contirt.workflows.comparable import response_difference, step_difference
+from contirt.workflows.one_climb import climbed
 
 _FEWEST_TO_SPARE = 25  # responses to an item in a group, below which none is held out
 _FEWEST_ON_A_BOUND = 8
@@ -177,32 +173,13 @@ def _folds(samples: list[Responses], unit: Array, count: int, rng: np.random.Gen
     return folds[unit] * counted
 
 
-@np.errstate(all="ignore")
-def _estimates(training: Responses, solution: Solution) -> Solution:
-    """Predictions need no standard errors. So where nothing is irregular, one climb by the fit's information does."""
-    spec = replace(solution.spec, engine="native", tolerance=_TOLERANCE)
-    check_sizes(training)
-    check_model(training, spec, table := build_table(training, spec))
-    is_alike = table.layout == solution.table.layout and np.array_equal(table.free.cells, solution.table.free.cells)
-    if is_alike and is_interior(solution) and solution.problem.integration.nodes is None:
-        problem, floor = Problem.of(training, table), solution.floor
-        x, llf, left, sites = approach(problem, solution.x, floor, solution.inverse_information, _TOLERANCE)
-        information = solution.information * (training.nobs / solution.responses.nobs)
-        found = Solution(problem, spec, x, floor, float(llf), True, information, sites, "native")
-        # On the log scale, a variance on its way to zero seems to settle.
-        is_settled = left < _TOLERANCE and (x > 10 * floor).all() and not (found.held.any() or is_too_steep(found))
-        # Scores allow for the error of a residual variance that is near zero, which takes the refit's own information.
-        if is_settled and (found.parameters.psi > 2 * found.variance_errors).all() and on_boundaries(found) is found:
-            return found
-    return estimate(training, spec, near=solution, n_jobs=1)
-
-
 def _held_out(solution: Solution, label: Hashable, fold: Array, number: int) -> tuple[Array, bool]:
     """(2, rows): the log-probability and the squared errors of those in the fold; and whether the refit converged."""
     responses, found = solution.responses, np.zeros((2, len(fold)))
     training = responses.take(np.flatnonzero(responses.persons.counted & (fold != number)))
+    spec = replace(solution.spec, engine="native", tolerance=_TOLERANCE)
     try:
-        refit = _estimates(training, solution)
+        refit = climbed(training, solution, _TOLERANCE) or estimate(training, spec, near=solution, n_jobs=1)
     except (DataError, ModelError) as error:
         raise type(error)(f"Fit {shown(label)} fails without fold {number}. Give more folds. {error}") from None
     model, held = ScoringModel.of(refit).for_scores, responses.take(rows := np.flatnonzero(fold == number))

@@ -24,7 +24,7 @@ from contirt.model.parameters import Parameters
 from contirt.model.scale import project
 from contirt.model.spec import Spec
 from contirt.model.table import ParameterTable
-from contirt.workflows.common import has_sufficient_products, reason_for
+from contirt.workflows.common import reason_for
 from contirt.workflows.curvature import Curvature, Inverse, wanted_by
 from contirt.workflows.linear_curvature import LinearCurvature
 
@@ -63,12 +63,8 @@ class LinearTests:
     @classmethod
     def of(cls, solution: Solution, nested: Nested) -> LinearTests | None:
         """None unless the persons are independent, and cross-products say all there is of them."""
-        if (
-            solution.clusters
-            or solution.spec.pool
-            or solution.table.constraints
-            or not has_sufficient_products(solution)
-        ):
+        is_special = solution.clusters or solution.spec.pool or solution.table.constraints
+        if is_special or not (solution.is_normal and solution.responses.is_complete):
             return None
         models = []
         for spec in nested.specs:
