@@ -64,6 +64,7 @@ def assert_same_fit(found, expected, tolerance=1e-5):
     assert_frame_equal(found.item_params(), expected.item_params(), **close)
     assert_frame_equal(found.latent_params(), expected.latent_params(), **close)
     assert_frame_equal(found.conf_int(), expected.conf_int(), **close)
+    assert_frame_equal(pd.DataFrame(found.reliability()), pd.DataFrame(expected.reliability()), **close)
     scores = found.theta()
     assert isinstance(scores, dd.DataFrame)
     assert_frame_equal(scores.compute().sort_index(), expected.theta().sort_index(), **close)
@@ -105,6 +106,24 @@ def test_a_complete_rasch_table(points, never_gathered):
     data = right_wrong(5, N).join(PERSONS[["s"]])
     options = {"group": "s", "quadrature_points": points}
     assert_same_fit(ct.rasch(in_parts(data, "s"), **options), ct.rasch(data, **options), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"group": "g", "weights": "w", "covariates": ["x", "z"]}], ids=["plain", "design"]
+)
+def test_the_test_of_fit_of_complete_logits_is_summed(options, never_gathered):
+    found, expected = (ct.crm(data, **ABOUT, **options) for data in (in_parts(PLAIN, "g"), PLAIN))
+    assert_series_equal(found.fit_measures(), expected.fit_measures(), rtol=1e-5, atol=1e-6)
+    assert str(found.summary()) == str(expected.summary())
+
+
+@pytest.mark.parametrize("kind", ["inflated", "classes", "moderated"])
+def test_a_summary_lacks_only_the_test_of_fit(kind, never_gathered):
+    estimator, data, options = KINDS[kind]
+    found, expected = estimator(in_parts(data), bounds=BOUNDS, **options).summary(), fit_of(kind).summary()
+    for title, table in expected.tables.items():
+        if not title.startswith(("Model fit", "Estimation")):
+            assert_frame_equal(found.tables[title], table, rtol=1e-3, atol=1e-3)
 
 
 def test_the_pilot_is_small_and_has_what_is_rare(never_gathered):

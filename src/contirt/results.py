@@ -28,7 +28,7 @@ from contirt.diagnostics import (
     residuals,
     two_levels,
 )
-from contirt.diagnostics.classification import Classification, require_mixture
+from contirt.diagnostics.classification import Separation, require_mixture
 from contirt.diagnostics.fit_measures import FitMeasures, fit_measures, information_criteria
 from contirt.errors import (
     ModelError,
@@ -91,7 +91,7 @@ class Fit:
 
     @cached_property
     def _measures(self) -> FitMeasures:
-        return fit_measures(self.solution if self._found.responses.fits_in_memory else self._found)
+        return fit_measures(self._found)
 
     @cached_property
     def _model(self) -> ScoringModel:
@@ -429,11 +429,11 @@ class Fit:
     @property
     def entropy(self) -> float:
         """How sharply a mixture separates its classes, from 0 to 1."""
-        return Classification.of(self._found, "entropy").entropy
+        return Separation.of(self._found, "entropy").entropy
 
     def classification_table(self) -> pd.DataFrame:
         """For the persons assigned to each class, their mean probability of every class, and their number `n`."""
-        return Classification.of(self._found, "classification_table()").table()
+        return Separation.of(self._found, "classification_table()").table()
 
     def distal(self, outcome: Any) -> distal.Distal:
         """The class means of an outside variable, corrected for misclassification (BCH), with a test of equality."""

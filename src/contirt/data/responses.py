@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -193,6 +193,8 @@ class Responses:
         return LeftOut(rows, rows - repeated, *(int(flags.sum()) for flags in lacking))
 
     # All that is done through these next methods works for a table in partitions too.
+
+    is_partitioned: ClassVar[bool] = False
 
     def summed(self, function: Callable[[Responses], Result], merge: Callable[..., Result] = added) -> Result:
         """`function` of the responses. It must give the same as its results for any parts of them do when merged."""

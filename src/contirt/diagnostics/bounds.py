@@ -15,15 +15,11 @@ _POINTS = 60
 def bound_shares(solution: Solution, model: ScoringModel) -> pd.DataFrame:
     """For each continuous item, the observed and expected shares on its lower and upper bound."""
     responses, coding = solution.responses, model.coding
-    weights, totals, observed = responses.persons.row_weights(), [], np.zeros((2, len(coding.items)))
-    for own, grid, members in zip(responses.codings, responses.group_grids, responses.members, strict=True):
-        each = weights[members]
-        totals.append(grid.by_item(~np.isnan(grid.values) * grid.per_person(each)))
-        observed += [grid.by_item(side * grid.per_person(each)) for side in own.sides(grid)]
-    sizes = solution.proportions(within_groups=True)[:, None] * np.array(totals)[solution.table.group_of]
+    totals, observed = responses.summed(_weighted_counts)
+    sizes = solution.proportions(within_groups=True)[:, None] * totals[solution.table.group_of]
     expected = np.zeros(observed.shape)
     for block, group in enumerate(solution.table.group_of):
-        models = [model.at(each) for each in _typical_moderators(responses, group)] or [model]
+        models = [model.at(each) for each in _typical_moderators(responses.pilot, group)] or [model]
         expected += sizes[block] * np.mean(
             [expected_on_bounds(model.families[block], each.marginal[block]) for each in models], 0
         )
@@ -33,6 +29,16 @@ def bound_shares(solution: Solution, model: ScoringModel) -> pd.DataFrame:
     return pd.DataFrame(shares.swapaxes(0, 1).reshape(4, -1).T, coding.index, columns)[
         solution.table.family.has_variance
     ]
+
+
+def _weighted_counts(responses: Responses) -> tuple[Array, Array]:
+    """Of each group's responses to each item, and of all those on its two bounds."""
+    weights, totals, observed = responses.persons.row_weights(), [], np.zeros((2, len(responses.coding.items)))
+    for own, grid, members in zip(responses.codings, responses.group_grids, responses.members, strict=True):
+        each = weights[members]
+        totals.append(grid.by_item(~np.isnan(grid.values) * grid.per_person(each)))
+        observed += [grid.by_item(side * grid.per_person(each)) for side in own.sides(grid)]
+    return np.array(totals), observed
 
 
 def _typical_moderators(responses: Responses, group: int) -> Array:

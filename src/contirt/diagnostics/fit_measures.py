@@ -76,6 +76,7 @@ def fit_measures(solution: Solution) -> FitMeasures:
     if solution.table.layout.styled or solution.responses.coding.has_habits:
         return FitMeasures(values, "Style, heaps and mixed rounding have no chi2 test of fit. See ct.cross_validate.")
     try:
+        solution = solution if can_be_summed(solution) else _gathered(solution)
         solution = _unpooled(solution) if solution.spec.pool else solution
         measure = _of_logits if is_linear else _of_underlying_logits
         found = _of_two_levels(solution) if solution.table.layout.has_levels else measure(solution.jointly)
@@ -85,6 +86,19 @@ def fit_measures(solution: Solution) -> FitMeasures:
     if solution.table.has_units and values.get("pvalue_scaled", 0) > 0:
         values["pvalue_scaled"] = _for_many_variables(solution, values["pvalue_scaled"], values["df"])
     return replace(found, values=values)
+
+
+def can_be_summed(solution: Solution) -> bool:
+    """Whether its persons are in partitions, and can stay there for the test."""
+    responses = solution.responses
+    is_plain = responses.is_linear and responses.is_complete and not solution.spec.pool
+    return responses.is_partitioned and is_plain and not solution.clusters and len(exogenous_items(solution)) < 2
+
+
+def _gathered(solution: Solution) -> Solution:
+    if not solution.responses.fits_in_memory:
+        raise NoSaturatedModel("they need every person in memory, and the data are too large for that")
+    return solution.in_memory
 
 
 def _for_many_variables(solution: Solution, pvalue: float, df: float) -> float:
@@ -116,7 +130,8 @@ def _freedom(solution: Solution) -> tuple[int, int]:
 
 def _of_logits(solution: Solution) -> FitMeasures:
     """By the likelihood ratio to the saturated model."""
-    groups, (df, baseline_df) = saturated_models(solution.responses), _freedom(solution)
+    responses, (df, baseline_df) = solution.responses, _freedom(solution)
+    groups = summed_saturated_models(solution) if responses.is_partitioned else saturated_models(responses)
     llf, per_person = sum(group.llf for group in groups), len(groups) / solution.responses.nobs
     chisq = max(2 * (llf - solution.llf), 0.0)
     model = Misfit(0.0 if df == 0 and chisq < 1e-9 * abs(llf) else chisq, df)

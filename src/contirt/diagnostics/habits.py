@@ -24,7 +24,7 @@ _FEWEST_STEPS = 20  # of a scale on which a heap stands out from the distributio
 
 def has_marked_style(solution: Solution) -> bool:
     """Whether persons differ in how large and how extreme their residuals are, beyond responses drawn from the fit."""
-    responses, table = solution.responses, solution.table
+    responses, table = solution.responses.pilot, solution.table
     is_open = table.factors and responses.coding.bounded.sum() > 2 and not (table.has_units or table.reduced)
     if responses.moments or table.layout.styled or not is_open:
         return False
@@ -61,7 +61,7 @@ def marked_habits(responses: Responses) -> Iterator[tuple[str, list[float], floa
     low, high, step, offset = scale = distinct[counts.argmax()]
     if not _FEWEST_STEPS <= (high - low) / step <= 1e5 or coding.group_steps:
         return
-    grid = responses.grid.sample(5 * _JUDGED)
+    grid = responses.pilot.grid.sample(5 * _JUDGED)
     found = grid.entries(
         grid.per_item((scales == scale).all(1)) & (abs(grid.values) < grid.per_item(coding.limit) - 1e-6)
     )

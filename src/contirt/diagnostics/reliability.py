@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array, diagonal
+from contirt.data.responses import Responses
 from contirt.diagnostics.two_levels import level_reliability
 from contirt.inference.solution import Solution
 from contirt.likelihood.component import Component
@@ -23,9 +24,9 @@ def reliability(solution: Solution) -> pd.Series | pd.DataFrame:
     if solution.table.layout.has_levels:
         return level_reliability(solution)
     model = (stated := ScoringModel.of(solution)).for_scores
-    sums = np.zeros((6, len(model.blocks), len(model.factors)))
-    for block, part in _sums(solution, model):
-        sums[:, block] += part
+    sums = (
+        _of_moments(solution, model) if solution.responses.moments else solution.responses.summed(partial(_sums, model))
+    )
     mean, square, error, expected, second = sums[1:] / sums[0]
     spread = square - mean**2
     values = {"marginal": 1 - error / (second - expected**2), "empirical": spread / (spread + error)}
@@ -58,40 +59,28 @@ def _of_indicators(solution: Solution, model: ScoringModel) -> dict[str, Array]:
     }
 
 
-def _sums(solution: Solution, model: ScoringModel) -> Iterator[tuple[int, Array]]:
-    """A block, and for each factor the weighted sums of 1, the EAP, its square and its posterior variance.
+def _sums(model: ScoringModel, responses: Responses) -> Array:
+    """(6, blocks, factors): the weighted sums of 1, the EAP, its square and its posterior variance.
 
     Then come those of θ and its square before any response.
     """
-    responses, factors = solution.responses, len(model.factors)
-    if responses.moments:
-        made_up = solution.problem.batches.reduced[0]  # they stand in for persons, with `design` in place of 1
-        found = NormalPosterior(Component(model.marginal[0]), made_up)
-        theta, weights = found.mean[:factors], made_up.weights / made_up.weights.sum()
-        error = np.diag(found.cov[..., 0])[:factors]
-        yield (
-            0,
-            np.array(
-                [
-                    np.ones(factors),
-                    theta * made_up.design[0] @ weights,
-                    theta**2 @ weights,
-                    error,
-                    *_prior(model.marginal[0])[..., 0],
-                ]
-            ),
-        )
-        return
-    weights = responses.persons.row_weights()
+    sums, weights = np.zeros((6, len(model.blocks), len(model.factors))), responses.persons.row_weights()
     for scored in scored_batches(model, responses):
         for block, share, theta, variance in zip(
             scored.classes, scored.class_shares, *scored.class_estimates("eap"), strict=True
         ):
-            yield (
-                block,
-                np.array(np.broadcast_arrays(1.0, theta, theta**2, variance, *_prior(scored.parameters[block])))
-                @ (share * weights[scored.persons]),
-            )
+            values = np.broadcast_arrays(1.0, theta, theta**2, variance, *_prior(scored.parameters[block]))
+            sums[:, block] += np.array(values) @ (share * weights[scored.persons])
+    return sums
+
+
+def _of_moments(solution: Solution, model: ScoringModel) -> Array:
+    """The same from made-up persons, who have `design` in place of 1."""
+    made_up, factors = solution.problem.batches.reduced[0], len(model.factors)
+    found = NormalPosterior(Component(model.marginal[0]), made_up)
+    theta, weights = found.mean[:factors], made_up.weights / made_up.weights.sum()
+    of_scores = theta * made_up.design[0] @ weights, theta**2 @ weights, np.diag(found.cov[..., 0])[:factors]
+    return np.array([np.ones(factors), *of_scores, *_prior(model.marginal[0])[..., 0]])[:, None]
 
 
 def _prior(marginal: Parameters) -> Array:

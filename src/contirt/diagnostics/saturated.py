@@ -136,7 +136,8 @@ def saturated_models(responses: Responses) -> list[Saturated]:
     return found
 
 
-def _normal_llf(count: Array | float, logdet: Array | float, size: int) -> float:
+def normal_llf(count: Array | float, logdet: Array | float, size: int) -> float:
+    """The log-likelihood of normal variables at their own moments."""
     return float(np.sum(-0.5 * count * (logdet + size * (1 + _LOG_2PI))))
 
 
@@ -167,8 +168,8 @@ def require_pairs_in_groups(responses: Responses) -> None:
 def _saturated(responses: Responses, group: int) -> Saturated:
     items = np.flatnonzero(responses.item_counts[group])
     if moments := responses.moments:
-        llf = _normal_llf(moments.n, log_determinant(moments.cov), len(items))
-        baseline = _normal_llf(moments.n, np.log(np.diag(moments.cov)), 1)
+        llf = normal_llf(moments.n, log_determinant(moments.cov), len(items))
+        baseline = normal_llf(moments.n, np.log(np.diag(moments.cov)), 1)
         return Saturated(items, moments.n, moments.mean, moments.cov, llf, baseline, None)
     persons, members, grid = responses.persons, responses.members[group], responses.group_grids[group]
     count, given = grid.shape[1], len(persons.covariates)
@@ -191,10 +192,10 @@ def _saturated(responses: Responses, group: int) -> Saturated:
     if seen is not None:
         values *= seen
     cov = gram(values if persons.weights is None else values * np.sqrt(weights)) / outer(np.sqrt(totals))
-    baseline = _normal_llf(totals[given:], np.log(np.diag(cov)[given:] + 1e-300), 1)
+    baseline = normal_llf(totals[given:], np.log(np.diag(cov)[given:] + 1e-300), 1)
     alone = np.array([mean, np.diag(cov)])
     if seen is None:
-        llf = _normal_llf(count, log_determinant(cov), len(cov))
+        llf = normal_llf(count, log_determinant(cov), len(cov))
     else:
         shift, cov, llf = _em(values, _Patterns(seen), weights, cov)
         mean = mean + shift
@@ -203,7 +204,7 @@ def _saturated(responses: Responses, group: int) -> Saturated:
         count,
         mean,
         cov,
-        llf - _normal_llf(count, log_determinant(cov[:given, :given]), given),
+        llf - normal_llf(count, log_determinant(cov[:given, :given]), given),
         baseline,
         sample,
         alone,

@@ -58,12 +58,12 @@ class Solution:
     pinned: tuple[int, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = (*self.__dataclass_fields__, *_FROM_PERSONS * (self.responses.pilot is not self.responses))
+        kept = (*self.__dataclass_fields__, *_FROM_PERSONS * self.responses.is_partitioned)
         return {name: value for name, value in vars(self).items() if name in kept}
 
     def finished(self) -> Solution:
         """Itself. If its persons are in partitions, it first reads what the errors need, while the workers are up."""
-        if self.responses.pilot is not self.responses:
+        if self.responses.is_partitioned:
             slopes = self.parameters.paths[..., self.table.layout.factors + 1 :]
             _ = self.covariance, self.covariate_moments, list(self.covariate_sample.errors(slopes))
         return self

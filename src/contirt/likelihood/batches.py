@@ -82,7 +82,7 @@ class Batches:
             products = np.eye(1 + len(moments.mean))
             products[1:, 1:] = moments.cov
             return [batch_from_products(moments.n * products, self.centre)]
-        if self.responses.pilot is self.responses:
+        if not self.responses.is_partitioned:
             return [batch for group in self._groups(self.centre) for batch in group.reduced(self.reduction)]
         assert self.is_at_hand
         if self.reduction.by_totals:
@@ -95,11 +95,11 @@ class Batches:
         """Whether `reduced` fits in memory, as it does for partitions only if their persons reduce to a few."""
         responses, reduction = self.responses, self.reduction
         reduces = reduction.by_totals or (reduction.by_products and responses.is_linear)
-        return responses.pilot is responses or (reduces and responses.is_complete)
+        return not responses.is_partitioned or (reduces and responses.is_complete)
 
     def summed(self, function: Callable[[Batches], Result]) -> Result:
         """As `Responses.summed`."""
-        if self.responses.pilot is self.responses:
+        if not self.responses.is_partitioned:
             return function(self)
         reduction = self.reduction
         return self.responses.summed(lambda part: function(Batches(part, reduction)))

@@ -59,7 +59,7 @@ class Problem:
 
     def summed(self, function: Callable[[Problem], Result]) -> Result:
         """As `Responses.summed`. The parts of a table in partitions have no priors."""
-        if self.responses.pilot is self.responses:
+        if not self.responses.is_partitioned:
             return function(self)
         table, integration = self.table, self.integration
         return self.batches.summed(lambda batches: function(Problem(table, batches, integration)))

@@ -16,7 +16,6 @@ from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
 from contirt.model.spec import CRM, GROUP_EQUAL, Spec
 from contirt.output.configural import configural_test
-from contirt.output.gathering import has_persons
 
 
 def model_title(solution: Solution) -> str:
@@ -176,8 +175,6 @@ def irregular_items(solution: Solution) -> Iterator[str]:
 
 def _habit_notes(solution: Solution) -> Iterator[str]:
     """The ways of using the scale that the responses show, and the fit leaves out."""
-    if not has_persons(solution.responses):
-        return
     where = "" if solution.spec.preset is CRM else " in ct.crm"
     for option, values, share in marked_habits(solution.responses):
         numbers = ", ".join(f"{value:.10g}" for value in values)
@@ -246,8 +243,6 @@ def _sharing_notes(solution: Solution) -> Iterator[str]:
     spec = solution.spec
     if spec.pool and spec.equal and not spec.classes:
         yield "The sharing is untested. ct.dif(fit) tests it item by item."
-    elif spec.equal and not spec.classes and not has_persons(solution.responses):
-        yield "The sharing is untested, since that takes another fit of all the data. Fit one with equal=[] to see."
     elif spec.equal and not spec.classes:
         yield _configural_note(solution)
 

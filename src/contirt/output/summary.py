@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from contirt.diagnostics.fit_measures import FitMeasures
+from contirt.diagnostics.fit_measures import FitMeasures, can_be_summed
 from contirt.diagnostics.saturated import MOST_INCOMPLETE_ITEMS, MOST_SCALED_ITEMS, NoSaturatedModel, require_pairs
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
-from contirt.output.gathering import gathered
 from contirt.output.notes import model_title, notes
 from contirt.output.summary_tables import estimate_tables, facts, fit_table
 
@@ -86,17 +85,17 @@ def _formatted(value: Any, column: str = "") -> str:
 
 def summarise(quantities: Quantities, measures: Callable[[], FitMeasures], measured: bool) -> Summary:
     """The summary of a solution. `measures` is called unless it would be slow and has not been `measured` yet."""
-    solution = (quantities := gathered(quantities)).solution
+    solution = quantities.solution
     responses, extra = solution.responses, []
     tables = {"Estimation": facts(solution)}
-    if measured or (responses.fits_in_memory and _is_quick(solution)):
+    if measured or _is_quick(solution):
         found = measures()
         extra += [found.note] if found.note else []
         if not np.isnan(found.values["chisq"]):
             tables["Model fit" + ("" if responses.is_linear else " of the underlying logits")] = fit_table(
                 found, responses.is_linear
             )
-    elif responses.fits_in_memory:
+    else:
         extra.append("chi2 and the indices built on it take a while on this much data: call fit_measures().")
     tables |= estimate_tables(quantities)
     return Summary(model_title(solution), tables, [*notes(quantities), *extra])
@@ -111,12 +110,13 @@ def _is_quick(solution: Solution) -> bool:
         or solution.table.layout.moderators
         or solution.table.layout.styled
         or responses.coding.has_habits
-        or responses.grid.values.ndim == 1
+        or responses.pilot.grid.values.ndim == 1
         or items > MOST_INCOMPLETE_ITEMS
+        or not (responses.fits_in_memory or can_be_summed(solution))
     ):
         return True  # there is no test
     try:
-        for grid in responses.group_grids:
+        for grid in responses.pilot.group_grids:
             require_pairs(grid)
     except NoSaturatedModel:
         return True

@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from contirt.diagnostics.bounds import bound_shares
-from contirt.diagnostics.classification import Classification
+from contirt.diagnostics.classification import Separation
 from contirt.diagnostics.fit_measures import FitMeasures, information_criteria
 from contirt.diagnostics.two_levels import icc_table
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
-from contirt.output.gathering import has_persons
 from contirt.output.mean_differences import sizes_against_reference
 from contirt.output.moderation import moderation_table
 from contirt.output.notes import design_phrases
@@ -43,7 +42,7 @@ def estimate_tables(quantities: Quantities) -> dict[str, pd.DataFrame]:
         tables["Response style"] = style_table(quantities)
     if solution.table.is_trend.any():
         tables["Moderation"] = moderation_table(quantities)
-    if responses.bound_counts.any() and has_persons(responses):
+    if responses.bound_counts.any():
         shares = bound_shares(solution, ScoringModel.of(solution))
         tables["Share of responses on the bounds"] = shares[shares[["low_observed", "high_observed"]].any(axis=1)]
     return tables
@@ -144,6 +143,6 @@ def _latent_tables(quantities: Quantities) -> Iterator[tuple[str, pd.DataFrame]]
             yield title, rows[upper].drop(columns="level", errors="ignore").reset_index(drop=True)
         if has_relations and between.any() and not solution.is_structural:
             yield "Regressions and covariances", rows[between].reset_index(drop=True)
-    if solution.table.is_mixture and has_persons(solution.responses):
-        found = Classification.of(solution, "")
+    if solution.table.is_mixture:
+        found = Separation.of(solution, "")
         yield f"Mean class probabilities by assigned class (entropy {found.entropy:.3f})", found.table()

@@ -14,7 +14,7 @@ from contirt.arrays import Seed
 from contirt.data.columns import as_names
 from contirt.data.responses import Responses
 from contirt.data.treatment import rounding_under_style
-from contirt.diagnostics.classification import Classification
+from contirt.diagnostics.classification import Separation
 from contirt.diagnostics.fit_measures import information_criteria
 from contirt.diagnostics.habits import has_marked_style
 from contirt.errors import DataError, HeywoodWarning, ModelError, require_count, seeded
@@ -186,7 +186,7 @@ def _checked(responses: Responses, classes: Any, replicates: int) -> list[int]:
 
 
 def _measures(solution: Solution) -> dict[str, float]:
-    criteria, classification = information_criteria(solution), Classification.of(solution, "ct.select_classes")
+    criteria, classification = information_criteria(solution), Separation.of(solution, "ct.select_classes")
     return criteria | {
         "llf": solution.llf,
         "icl": criteria["bic"] + 2 * classification.uncertainty,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -59,6 +59,8 @@ class Partitioned(Responses):
     sample: Responses  # the pilot as it was read
     clusters: Persons | None = None  # `design`, likewise
     products: Array | None = None  # `Persons.moderator_products`
+
+    is_partitioned: ClassVar[bool] = True
 
     def summed(self, function: Callable[[Responses], Result], merge: Callable[..., Result] = added) -> Result:
         known = {"clusters": self._cluster_sums, "products": self.products}

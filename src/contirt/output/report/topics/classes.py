@@ -34,17 +34,17 @@ def parts(subject: Subject) -> Parts:
 
 def _described(subject: Subject) -> Parts:
     solution, found = subject.solution, Classification.of(subject.solution, "The report")
-    sizes, table = solution.class_sizes(), found.table()
+    sizes, table = solution.class_sizes(), (separation := found.separation()).table()
     labels = [f"class {place}" for place in table.index]
     weights = np.zeros((len(sizes), subject.responses.grid.shape[1]))
     weights[:, subject.responses.persons.counted] = found.shares
     moments = averages(subject, weights)
-    sharpness = next(word for least, word in _SHARPNESS if round(found.entropy, 2) >= least)
+    sharpness = next(word for least, word in _SHARPNESS if round(separation.entropy, 2) >= least)
     right = np.average(found.shares.max(0), weights=found.weights)
     text = (
         "The classes are kinds of respondent that the model finds by itself. They hold "
         f"{joined(map(percent, sizes), 20)} of the persons. If each is put in their likeliest class, about "
-        f"{percent(right)} are put in the right one (entropy {number(found.entropy)}, where 1 is certainty)."
+        f"{percent(right)} are put in the right one (entropy {number(separation.entropy)}, where 1 is certainty)."
     )
     for what, values in zip(("Average responses differ", "The spread (SD) of responses differs"), moments, strict=True):
         text += _widest_gap(subject, what, values)

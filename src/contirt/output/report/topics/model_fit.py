@@ -15,9 +15,6 @@ _RULES = {"CFI": (1, 0.95), "RMSEA": (-1, 0.06), "SRMR": (-1, 0.08)}  # the dire
 
 def parts(subject: Subject) -> Parts:
     """The test, the indices and the information criteria."""
-    if not subject.responses.fits_in_memory:
-        yield Finding("Overall fit", subject.why_unchecked)
-        return
     measures = subject.measured()
     values, notes = measures.values, plain_sentences(measures.note or "")[:1]
     is_testable = np.isfinite(values["chisq"]) and values["df"] > 0

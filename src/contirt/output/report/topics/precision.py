@@ -27,10 +27,6 @@ def parts(subject: Subject) -> Parts:
     """Reliability, and where on the scale the items measure well."""
     if not subject.table.factors:
         return
-    if not subject.responses.fits_in_memory:
-        yield Finding("Precision of the scores", subject.why_unchecked)
-        yield from _pictures(subject)
-        return
     found = reliability(subject.solution)
     table = found.to_frame().T if isinstance(found, pd.Series) else found
     rows = pd.DataFrame(_rows(subject, table), columns=["block", "level", "factor"])

@@ -26,7 +26,7 @@ def scales_table(subject: Subject) -> Table:
         means = averages(subject, 1.0 * responses.persons.counted[None])[0, 0]
         values["Average"] = numbers(means, digits_for(means / 10, 1))
         guide = f"Averages are of the responses as given{_weighted(subject)}, where there are at least {_FEWEST}."
-    if responses.bound_counts.any() and subject.has_persons:
+    if responses.bound_counts.any():
         shares = bound_shares(subject.solution, subject.model).to_numpy()
         columns = np.full((len(counts), 4), np.nan)
         columns[subject.table.family.has_variance] = shares
