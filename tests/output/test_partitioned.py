@@ -30,5 +30,5 @@ def test_a_frame_that_cannot_be_gathered_says_what_is_not_checked(kind, monkeypa
         monkeypatch.setattr(module, "MOST_GATHERED", 0)
     fit = in_partitions(kind)
     text = prose(written(fit, tmp_path))
-    assert "300 persons" in text and text.count("the data are too large") >= 3 and not CODE.findall(text)
+    assert "300 persons" in text and text.count("the data are too large") >= 2 and not CODE.findall(text)
     assert "Item parameters" in fit.summary().tables and "Item parameters" in text

@@ -22,6 +22,7 @@ from contirt.diagnostics.saturated import (
 )
 from contirt.diagnostics.saturated_levels import reference_model, srmr_by_level
 from contirt.diagnostics.scaling import completed_traces, exogenous_items
+from contirt.diagnostics.summed_saturated import summed_saturated_models
 from contirt.diagnostics.underlying import underlying_moments
 from contirt.errors import DataError, ModelError
 from contirt.estimation.estimate import estimate

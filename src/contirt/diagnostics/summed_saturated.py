@@ -22,7 +22,7 @@ class _Summed(Saturated):
     every_trace: Callable[[], Array]
 
     @property
-    def traces(self) -> tuple[float, float]:  # type: ignore[override]
+    def traces(self) -> tuple[float, float]:
         return tuple(self.every_trace()[self.group] / self.count)
 
 
