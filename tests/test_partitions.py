@@ -126,6 +126,11 @@ def test_a_summary_lacks_only_the_test_of_fit(kind, never_gathered):
             assert_frame_equal(found.tables[title], table, rtol=1e-3, atol=1e-3)
 
 
+def test_the_ladder_of_invariance_is_summed(never_gathered):
+    found, expected = (ct.invariance(ct.crm(data, **ABOUT, group="s")) for data in (in_parts(PLAIN), PLAIN))
+    assert_frame_equal(found.table, expected.table, rtol=1e-4, atol=1e-5)
+
+
 def test_the_pilot_is_small_and_has_what_is_rare(never_gathered):
     data = responses(4, 5000).assign(g=np.where(np.arange(5000) % 400 == 7, "rare", "common"))
     data.loc[data.index % 700 != 7, "q4"] = np.nan

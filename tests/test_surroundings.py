@@ -132,7 +132,8 @@ def test_a_replaced_file_keeps_its_permissions_and_a_pipe_is_not_replaced(fit, t
 def test_every_import_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     for path in (ROOT / "src").rglob("*.py"):
-        needs = project["dependencies"] + project["optional-dependencies"]["bayes"] * (path.parent.name == "posterior")
+        extra = {"posterior": "bayes", "partitioned": "dask"}.get(path.parent.name)
+        needs = project["dependencies"] + project["optional-dependencies"].get(extra, [])
         known = {re.match(r"\w+", need)[0] for need in needs} | sys.stdlib_module_names | {"contirt"}
         nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
         names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]

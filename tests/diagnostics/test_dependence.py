@@ -93,3 +93,10 @@ def test_few_clusters_raise_no_false_alarms(count):
         fit = ct.crm(data, bounds=BOUNDS, cluster="school", engine="native")
         found.append([(table["pvalue"] < 0.05).mean() for table in (fit.item_fit(), fit.local_dependence())])
     assert (np.mean(found, 0) < 0.07).all()
+
+
+def test_a_pair_that_few_answered_has_a_correlation_and_no_test():
+    data = responses(5, 300)
+    data.loc[:149, "q1"], data.loc[158:, "q2"] = np.nan, np.nan
+    pair = ct.crm(data, bounds=BOUNDS).local_dependence().loc[("q1", "q2")]
+    assert pair["n"] == 8 and np.isfinite(pair["r"]) and np.isnan(pair["pvalue"])

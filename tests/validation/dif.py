@@ -1,7 +1,7 @@
-"""False alarms and power of ct.dif, and the accuracy of ct.align, as docs/groups.md reports them.
+"""False alarms and power of ct.dif, and the accuracy of ct.align, as docs/validation.md reports them.
 
 python tests/validation/dif.py                             simulated data
-python tests/validation/dif.py moderators                  along a moderator, for docs/moderators.md
+python tests/validation/dif.py moderators                  along a moderator, for docs/validation.md
 python tests/validation/dif.py small                       many small groups
 python tests/validation/dif.py FILE.csv LOW HIGH [ITEM...] random halves of real data
 """

@@ -1,4 +1,4 @@
-"""The simulations of docs/mixtures.md and docs/bootstrap.md: python tests/validation/mixtures.py [part ...]."""
+"""The simulations of docs/validation.md: python tests/validation/mixtures.py [part ...]."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The level of the permutation tests of ct.invariance and ct.dif, as docs/groups.md reports it.
+"""The level of the permutation tests of ct.invariance and ct.dif, as docs/validation.md reports it.
 
 python tests/validation/permutations.py [CONDITION...]     simulated data; those whose name holds any of these
 python tests/validation/permutations.py FILE.csv LOW HIGH  100 persons of real data, in random halves

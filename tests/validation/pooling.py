@@ -1,4 +1,4 @@
-"""Pooled posteriors against maximum likelihood in thinly read banks of simulated passages, for docs/bayes.md."""
+"""Pooled posteriors against maximum likelihood in thinly read banks of simulated passages, for docs/validation.md."""
 
 import warnings
 

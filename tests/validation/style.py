@@ -1,4 +1,4 @@
-"""Coverage of the intervals of style, heaps and steps, and false advice in the summary, as docs/sliders.md reports.
+"""Coverage of the intervals of style, heaps and steps, and false advice in the summary, as docs/validation.md reports.
 
 PYTHONPATH=tests python tests/validation/style.py [samples]
 """

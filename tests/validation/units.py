@@ -1,4 +1,4 @@
-"""Bias, coverage and error rates of ct.longitudinal and ct.multilevel, as docs/time.md and docs/multilevel.md report.
+"""Bias, coverage and error rates of ct.longitudinal and ct.multilevel, as docs/validation.md reports.
 
 PYTHONPATH=tests python tests/validation/units.py [samples] [name filters]
 """

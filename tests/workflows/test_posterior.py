@@ -276,7 +276,7 @@ def test_what_cannot_be_sampled_is_refused(fit):
 
 def test_without_the_extra_the_error_says_what_to_install(fit, monkeypatch):
     monkeypatch.setitem(sys.modules, "nutpie", None)
-    with pytest.raises(ImportError, match=r"contirt\[bayes\]"):
+    with pytest.raises(ImportError, match="bayes extra"):
         ct.sample_posterior(fit)
 
 

@@ -14,7 +14,8 @@ from contirt.diagnostics.pairs import Pairs, pair_tests
 from contirt.diagnostics.slopes import Slopes
 from contirt.inference.solution import Solution
 
-_FEWEST, _FEWEST_TESTED = 3, 10  # persons, for a correlation and for its test
+_FEWEST = 3  # persons, for a correlation
+FEWEST_PER_PAIR = 10  # for its test, which among fewer one odd person would decide
 
 
 def local_dependence(solution: Solution) -> pd.DataFrame:
@@ -41,7 +42,7 @@ def local_dependence(solution: Solution) -> pd.DataFrame:
         rms = np.sqrt(own[1] / own[0])
         expected = (products - tests.plain[:, 0]) / (weight * rms[first] * rms[second])
     sign, n = coding.sign[first] * coding.sign[second], count.round().astype(int)
-    untested = (n < _FEWEST_TESTED) | pairs.of_matrix(_is_free(solution))
+    untested = (n < FEWEST_PER_PAIR) | pairs.of_matrix(_is_free(solution))
     columns = {
         "n": n,
         "r": np.where(n < _FEWEST, np.nan, r * sign),

@@ -32,6 +32,12 @@ def solution_of(fit: Any, workflow: str, estimator: str = "ct.crm or ct.rasch") 
     return fit.solution
 
 
+def solution_in_place(fit: Any, workflow: str) -> Solution:
+    """The same, but left in its partitions if there is no room for its persons. Refits and their tests work there."""
+    is_too_large = isinstance(fit, Fit) and not fit._found.responses.fits_in_memory
+    return fit._found if is_too_large else solution_of(fit, workflow)
+
+
 def fit_labels(names: Any, count: int) -> list[Hashable]:
     """The option `names=`, checked."""
     labels = list[Hashable](range(1, count + 1)) if names is None else as_names(names)

@@ -21,6 +21,7 @@ from contirt.workflows.common import (
     require_unpooled,
     require_untied,
     small_group_notes,
+    solution_in_place,
     solution_of,
 )
 from contirt.workflows.compare import comparison_table
@@ -84,7 +85,7 @@ def invariance(
     DataError
         If the design leaves too little to permute.
     """
-    solution = solution_of(fit, "ct.invariance")
+    solution = (solution_in_place if permutations is None else solution_of)(fit, "ct.invariance")
     require_groups(solution, "ct.invariance")
     require_unpooled(solution, "ct.invariance")
     require_untied(solution, "ct.invariance")

@@ -20,7 +20,7 @@ _SAME_LLF = 1e-3
 
 def indicators(table: ParameterTable) -> Array:
     """Which observed variables measure a factor. The others are outcomes or predictors."""
-    return table.measures.max((0, 2))
+    return table.measures.sum((0, 2)) > 0
 
 
 def require_measurement(solution: Solution, workflow: str) -> None:

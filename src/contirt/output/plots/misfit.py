@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri
 
 from contirt.arrays import Array
+from contirt.diagnostics.dependence import FEWEST_PER_PAIR
 from contirt.diagnostics.item_fit import main_factors
 from contirt.errors import ModelError
 from contirt.output.plots.canvas import (
@@ -28,7 +29,6 @@ from contirt.output.plots.sample import Sample, bands, thinned
 from contirt.output.plots.view import factor_position, item_positions, theta_label
 
 _LABEL = "Leave-one-out residual"
-FEWEST_PER_PAIR = 10  # persons: the noise in a correlation of fewer would dominate the map
 
 
 def _chosen(sample: Sample, items: Any) -> tuple[Array, str]:

@@ -33,7 +33,7 @@ def sample_posterior(
     target_accept: float = 0.85,
     random_state: Seed = None,
 ) -> Posterior:
-    """Sample the posterior of a fit's parameters by NUTS, with θ integrated out. It needs `contirt[bayes]`.
+    """Sample the posterior of a fit's parameters by NUTS, with θ integrated out. It needs the `bayes` extra.
 
     Parameters
     ----------
@@ -107,7 +107,9 @@ def _require_extra() -> None:
             import arviz  # noqa: F401
             import nutpie  # noqa: F401
     except ImportError as error:
-        raise ImportError('ct.sample_posterior needs nutpie and ArviZ: pip install "contirt[bayes]"') from error
+        raise ImportError(
+            "ct.sample_posterior needs nutpie and ArviZ. Install contirt with its bayes extra."
+        ) from error
 
 
 def _centred(solution: Solution) -> Solution:

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from contirt.arrays import Array
-from contirt.diagnostics.dependence import local_dependence
+from contirt.diagnostics.dependence import FEWEST_PER_PAIR, local_dependence
 from contirt.diagnostics.item_fit import item_fit
-from contirt.inference.solution import Solution
 from contirt.output.notes import opposed_items
 from contirt.output.plots import misfit
 from contirt.output.report.section import MOST_ROWS, Finding, Method, Parts, Picture, Table
@@ -29,7 +28,7 @@ def parts(subject: Subject) -> Parts:
     if not subject.table.factors:
         return
     yield from _strength(subject)
-    tables = subject.check(item_fit), subject.check(_well_answered_pairs)
+    tables = subject.check(item_fit), subject.check(local_dependence)
     for name, table, describe in zip(
         ("Fit of single items", "Overlap between items"), tables, (_fit, _pairs), strict=True
     ):
@@ -44,14 +43,8 @@ def parts(subject: Subject) -> Parts:
     if any(table is not None for table in tables):
         yield Method(
             "Each item’s relation to the score, and each pair’s residual covariance, were checked by score tests, "
-            f"at the 5% level after Bonferroni’s correction. A pair needed {misfit.FEWEST_PER_PAIR} joint responses."
+            f"at the 5% level after Bonferroni’s correction. A pair needed {FEWEST_PER_PAIR} joint responses."
         )
-
-
-def _well_answered_pairs(solution: Solution) -> pd.DataFrame:
-    """In a thin bank, one odd person would have a pair of three or four flagged."""
-    table = local_dependence(solution)
-    return table[table["n"] >= misfit.FEWEST_PER_PAIR]
 
 
 def _strength(subject: Subject) -> Parts:
@@ -166,7 +159,7 @@ def _pairs(subject: Subject, table: pd.DataFrame) -> Parts:
         yield Picture(
             "What the model misses in each pair of items",
             "Red pairs go together more than the model expects, and blue pairs less. Grey squares are an item with "
-            f"itself, or pairs with under {misfit.FEWEST_PER_PAIR} joint responses.",
+            f"itself, or pairs with under {FEWEST_PER_PAIR} joint responses.",
             partial(misfit.correlations, pairs=table, items=index),
             y="",
             size=misfit.map_size(len(index)),
