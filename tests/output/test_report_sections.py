@@ -130,6 +130,7 @@ def test_change_is_counted_and_names_persons_only_on_request(over_time, tmp_path
     text = findings(page)
     assert "from occasion “2” to occasion “0”" in text and f"Of the {table['change'].count()} persons" in text
     assert f", {(clear > 0).sum()} (" in text and f"rose and {(clear < 0).sum()} (" in text
+    assert "from how the others changed" in text and "more than measurement error" not in text
     assert "patient-" not in page + "".join(pictures(page)) and not CODE.findall(prose(page))
     listed = undrawn(over_time, tmp_path, include=table, persons=True).partition("The persons who changed most")[2]
     assert f">{table['change'].abs().idxmax()}<" in listed

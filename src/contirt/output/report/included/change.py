@@ -68,7 +68,9 @@ def _parts(subject: Subject, table: pd.DataFrame, span: str) -> Parts:
     rose, fell = (is_clear & (table["change"] > 0)).sum(), (is_clear & (table["change"] < 0)).sum()
     text = (
         f"Of the {counted(total, 'person')} seen both times, {rose:,} ({percent(rose / total)}) rose and {fell:,} "
-        f"({percent(fell / total)}) fell by more than measurement error explains."
+        f"({percent(fell / total)}) fell clearly. Each change is estimated from the person’s responses and from how "
+        "the others changed. So where most change alike, a person can count as changed whose own responses do not "
+        "show it."
     )
     text += when(subject.roles.weights is not None, " These counts are not weighted.")
     yield Finding(f"{percent((rose + fell) / total)} of persons changed clearly{span}", text)
