@@ -4,6 +4,7 @@ import pickle
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from made_up import BOUNDS, item_table, responses
 from made_up_fits import data_of, fit_of
@@ -139,6 +140,21 @@ def test_change_is_counted_and_names_persons_only_on_request(over_time, tmp_path
 def test_occasions_are_compared(over_time, tmp_path):
     text = findings(undrawn(over_time, tmp_path, include=[ct.invariance(over_time), ct.dif(over_time)]))
     assert "measure alike across the occasions" in text and "differently across the occasions" in text
+
+
+@pytest.mark.filterwarnings("ignore::contirt.HeywoodWarning")
+def test_groups_on_dates_whose_scores_correlate_perfectly(tmp_path):
+    days, theta = pd.to_datetime(["2024-01-01", "2024-04-01"]), np.random.default_rng(0).normal(size=200)
+    bank = ct.Calibration(item_table(4), bounds=BOUNDS)
+    data = pd.concat(
+        bank.simulate(200, theta=theta + wave, random_state=wave).assign(id=range(200), day=day, arm=["a", "b"] * 100)
+        for wave, day in enumerate(days)
+    )
+    fit = ct.longitudinal(data, person="id", time="day", group="arm", bounds=BOUNDS)
+    page = written(fit, tmp_path, include=fit.change(source=days[0], target=days[1]))
+    assert "the factors “score at occasion 2024-01-01”" in findings(page) and not CODE.findall(prose(page))
+    assert "Of 4 comparisons within a group or an occasion" in findings(page)
+    assert "00:00" not in page + (drawn := "".join(pictures(page))) and ">2024-04-01<" in drawn
 
 
 def test_change_given_covariates(tmp_path):

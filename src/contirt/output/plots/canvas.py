@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from datetime import datetime, time
 from typing import Any
 
 from matplotlib import rcParams
@@ -38,9 +39,14 @@ def size_for_rows(rows: int) -> tuple[float, float]:
     return SIZE[0], max(SIZE[1], 1.6 + 0.19 * min(rows, MOST_NAMES))
 
 
+def as_text(name: Hashable) -> str:
+    """A name or label, and a date without the midnight that pandas gives it."""
+    return str(name.date() if isinstance(name, datetime) and name.time() == time() else name)
+
+
 def literal(name: Hashable, most: int = 28) -> str:
     """A name as Matplotlib must get it to show it as text. A long one loses its middle."""
-    text = "".join(letter if letter.isprintable() else " " for letter in str(name))
+    text = "".join(letter if letter.isprintable() else " " for letter in as_text(name))
     if len(text) > most:
         text = f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
     return text.replace("$", r"\$") if rcParams["text.parse_math"] else text

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from ast import literal_eval
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from contirt.output.report.words import opening, quoted
 
@@ -14,9 +14,9 @@ _SLOT = "\x00"
 _WORDS = {"chi2 and the indices built on it": "the usual test and indices", "chi2": "χ²", "theta": "the score"}
 
 
-def plain_sentences(message: str) -> list[str]:
+def plain_sentences(message: str, rename: Callable[[str], str] = str) -> list[str]:
     """Its sentences. One that has code is cut at the colon before that, or else left out."""
-    names = iter(quoted(literal_eval(name)) for name in _NAME.findall(message))
+    names = iter(quoted(rename(literal_eval(name))) for name in _NAME.findall(message))
     found = []
     for sentence in re.split(r"(?<=\.) +", _NAME.sub(_SLOT, message)):
         own = [next(names) for _ in range(sentence.count(_SLOT))]
@@ -35,8 +35,8 @@ def permutations_in(notes: Iterable[str]) -> int:
     return int(found[1].replace(",", "")) if found else 0
 
 
-def cause(warning: str) -> str:
+def cause(warning: str, rename: Callable[[str], str] = str) -> str:
     """The clause that a warning opens with, before its consequences and its remedy."""
     masked = _NAME.sub(lambda name: _SLOT * len(name[0]), warning)
     end = re.search(r" \(a Heywood case\)|, so |\.(?: |$)|$", masked)
-    return " ".join(plain_sentences(warning[: end.start() if end else None] + "."))
+    return " ".join(plain_sentences(warning[: end.start() if end else None] + ".", rename))

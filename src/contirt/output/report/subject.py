@@ -18,6 +18,7 @@ from contirt.inference.solution import Solution
 from contirt.model.blocks import Within
 from contirt.output.gathering import has_persons
 from contirt.output.plots import FitPlots
+from contirt.output.plots.canvas import as_text
 from contirt.output.report.words import joined, named, opening, quoted, when
 from contirt.scoring.model import ScoringModel
 
@@ -97,7 +98,7 @@ class Names:
         """A column; empty if there is one block."""
         blocks = self._table.blocks
         is_plain = len(self._kinds) == 1 and not self._has_classes
-        cells = [str(label) if is_plain else self.block(label, str) for label in blocks]
+        cells = [as_text(label) if is_plain else self.block(label, as_text) for label in blocks]
         return [when(len(blocks) > 1, cells[position]) for position in positions]
 
     def factor(self, name: Hashable) -> str:
@@ -122,7 +123,7 @@ class Names:
         found: dict[Hashable, str] = {"theta": "score"} if "theta" in table.factors else {}
         for label in timeline.labels if timeline else ():
             found |= {
-                f"{factor}[{label}]": f"{self.score(factor).removeprefix('the ')} at occasion {label}"
+                f"{factor}[{label}]": f"{self.score(factor).removeprefix('the ')} at occasion {as_text(label)}"
                 for factor in table.factors
             }
         for each in table.variables.hidden:
@@ -134,10 +135,10 @@ class Names:
     def _variables(self) -> dict[Hashable, str]:
         roles, found = self._roles, dict(self._own)
         for label in roles.timeline.labels if roles.timeline else ():
-            found |= {f"{item}[{label}]": f"{item} at occasion {label}" for item in self._table.items}
+            found |= {f"{item}[{label}]": f"{item} at occasion {as_text(label)}" for item in self._table.items}
         for predictors in (roles.covariates, roles.class_covariates, roles.moderators):
             for term, (column, levels) in terms_of(predictors).items():
-                found[term] = f"{column}: {levels[0]} against {levels[1]}" if levels else str(column)
+                found[term] = f"{column}: {as_text(levels[0])} against {as_text(levels[1])}" if levels else str(column)
         return found
 
     def variable(self, name: Hashable) -> str:

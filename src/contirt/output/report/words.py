@@ -8,6 +8,8 @@ from unicodedata import bidirectional
 import numpy as np
 from numpy.typing import ArrayLike
 
+from contirt.output.plots.canvas import as_text
+
 LEVEL = 0.05  # of every test that the report itself judges
 
 
@@ -18,7 +20,7 @@ def when(condition: object, text: str) -> str:
 
 def quoted(name: Hashable) -> str:
     """A user's name within a sentence. One that runs from right to left is kept from reordering its neighbours."""
-    text = str(name)
+    text = as_text(name)
     return f"“\u2068{text}\u2069”" if any(bidirectional(letter) in ("R", "AL") for letter in text) else f"“{text}”"
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from contirt.inference.multiplicity import adjusted
 from contirt.inference.solution import Solution
 from contirt.output.plots import plot_dif
-from contirt.output.plots.canvas import size_for_rows
+from contirt.output.plots.canvas import as_text, size_for_rows
 from contirt.output.report import words
 from contirt.output.report.included.origin import require_same_data
 from contirt.output.report.messages import permutations_in, plain_sentences
@@ -42,7 +42,7 @@ def _contrasts(solution: Solution) -> dict[Hashable, tuple[str, str, str]]:
     names, roles, blocks = Names(solution), solution.responses.persons.roles, solution.table.blocks
     # An item that the reference never saw is compared with the first group that did.
     first = names.block(blocks[0]) if solution.table.answered[0].all() else "the first group that answered it"
-    found = {label: (names.block(label, str), names.block(label), first) for label in blocks[1:]}
+    found = {label: (names.block(label, as_text), names.block(label), first) for label in blocks[1:]}
     for term, (column, levels) in terms_of(roles.moderators if roles.are_compared else roles.covariates).items():
         sides = [f"persons whose {quoted(column)} is {side}" for side in map(quoted, levels)]
         focal, other = sides or [f"persons higher in {quoted(column)}", "those lower"]

@@ -102,14 +102,19 @@ def _finding(subject: Subject, table: pd.DataFrame) -> Finding:
             f"The average scores of the {blocks} were not compared",
             "The model fixes the differences between them, or cannot say how uncertain they are.",
         )
+    within = ""
+    if subject.roles.arms and subject.roles.timeline:
+        (groups, others), (times, other_times) = divmod(tested[["first", "second"]].T.values, subject.roles.occasions)
+        if (is_matched := (groups == others) | (times == other_times)).any():
+            tested, within = tested[is_matched], " within a group or an occasion"
     ranked = tested.sort_values("effect_size", key=abs, ascending=False, kind="stable")
     clear = ranked[ranked["p_adjusted"] < LEVEL]
     text = " ".join(_difference(subject, row) for _, row in ranked.iterrows()) if len(ranked) <= _MOST_STATED else ""
     if not text:
         stated = clear[:2] if len(clear) else ranked[:1]
         text = (
-            f"Of {counted(len(ranked), 'comparison')}, {len(clear) or 'none'} {'is' if len(clear) < 2 else 'are'} "
-            f"clear. The largest{when(len(clear), ' of those')}: "
+            f"Of {counted(len(ranked), 'comparison')}{within}, {len(clear) or 'none'} "
+            f"{'is' if len(clear) < 2 else 'are'} clear. The largest{when(len(clear), ' of those')}: "
         ) + " ".join(_difference(subject, row) for _, row in stated.iterrows())
     if subject.roles.moderators.columns:
         text += " This is for persons who are average, or in the first category, on the other characteristics."

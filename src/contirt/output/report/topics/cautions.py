@@ -20,7 +20,8 @@ def cautions(subject: Subject) -> Iterator[Finding]:
             "It stopped short of the best-fitting values, so this report draws no findings. The numbers below show "
             "where it stopped, and must not be relied on.",
         )
-    if edges := [cause(str(each)) for each in verdict.cautions(solution) if isinstance(each, HeywoodWarning)]:
+    warned = [str(each) for each in verdict.cautions(solution) if isinstance(each, HeywoodWarning)]
+    if edges := [cause(each, subject.names.variable) for each in warned]:
         yield Finding(
             "Some estimates are at the edge of what is possible",
             f"{' '.join(edges)} This is known as a Heywood case. It is common in small samples, and can also mean that "

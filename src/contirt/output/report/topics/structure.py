@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 import pandas as pd
 
+from contirt.output.plots.canvas import as_text
 from contirt.output.plots.path import diagram_size
 from contirt.output.plots.structure import Structure
 from contirt.output.report import words
@@ -214,7 +215,7 @@ def _table(subject: Subject, rows: pd.DataFrame, title: str, headings: tuple[str
         guide,
         {
             "Group" if subject.table.join else names.block_heading: [
-                _block(subject, each, str) for each in rows["block"]
+                _block(subject, each, as_text) for each in rows["block"]
             ],
             "Level": [{1: "within", 2: "between"}.get(level, "") for level in rows.get("level", [])],
             headings[0]: outcomes,
