@@ -151,6 +151,13 @@ def test_a_test_without_a_p_value_gets_no_verdict(tmp_path):
     assert fit.fit_measures()[["pvalue", "pvalue_scaled"]].isna().tolist() == [False, True]
     text = findings(undrawn(fit, tmp_path))
     assert "has no p-value here" in text and "test of exact fit finds" not in text
+    assert "only 3 clusters" in text
+
+
+def test_comments_in_the_model_stay_with_the_analyst(tmp_path):
+    data = responses(4, 200).rename(columns={"q4": "q#4"})
+    page = undrawn(ct.sem(data, "f =~ q1 + q2 + # private\n q3 + `q#4` ! private", bounds=BOUNDS), tmp_path)
+    assert "private" not in page and "q3 + `q#4`" in page
 
 
 def test_a_fit_that_did_not_converge_has_no_findings(tmp_path):

@@ -9,6 +9,9 @@ from contirt.estimation import verdict
 from contirt.output.report.messages import cause
 from contirt.output.report.section import Finding
 from contirt.output.report.subject import Subject
+from contirt.output.report.words import quoted
+
+_FEW_CLUSTERS = 20  # below which the tests of a whole model lose their power
 
 
 def cautions(subject: Subject) -> Iterator[Finding]:
@@ -27,6 +30,13 @@ def cautions(subject: Subject) -> Iterator[Finding]:
             f"{' '.join(edges)} This is known as a Heywood case. It is common in small samples, and can also mean that "
             "the model does not suit the data. Read the estimates concerned, and any precision that rests on them, "
             "with caution.",
+        )
+    if solution.clusters and subject.roles.cluster is not None and len(solution.clusters) < _FEW_CLUSTERS:
+        yield Finding(
+            f"The data come from only {len(solution.clusters)} clusters",
+            f"Tests and intervals allow for that, so they rest on the few values of {quoted(subject.roles.cluster)} "
+            "and not on the number of rows. A test that finds no misfit or no difference is then weak evidence that "
+            "there is none.",
         )
     if solution.rival is not None:
         yield Finding(

@@ -42,7 +42,7 @@ def _described(subject: Subject) -> Parts:
     sharpness = next(word for least, word in _SHARPNESS if round(separation.entropy, 2) >= least)
     right = np.average(found.shares.max(0), weights=found.weights)
     text = (
-        "The classes are kinds of respondent that the model finds by itself. They hold "
+        "The model was asked for this many kinds of respondent, and finds them whether or not they exist. They hold "
         f"{joined(map(percent, sizes), 20)} of the persons. If each is put in their likeliest class, about "
         f"{percent(right)} are put in the right one (entropy {number(separation.entropy)}, where 1 is certainty)."
     )

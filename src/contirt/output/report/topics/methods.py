@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 
@@ -17,6 +18,7 @@ from contirt.output.report.topics.responses import scales_table
 from contirt.output.report.words import counted, joined, named, numbers, percent, quoted, when
 
 _ALL = 100  # names in a list
+_COMMENT = re.compile(r"(`[^`\n]*`)|[#!].*")  # the group is a name, which may have those signs
 _PARAMETERS = {"a": "discrimination", "b": "location", "alpha": "slope"}
 
 
@@ -84,7 +86,10 @@ def _model(subject: Subject) -> Iterator[str]:
         if values:
             yield f"An estimated share of each item’s responses was {what} {joined(f'{v:.10g}' for v in values)}."
     if spec.style:
-        yield "Each person also had a normally distributed response style. Item parameters are at the average style."
+        yield (
+            "Each person also had a normally distributed response style. The items’ parameters and standardised "
+            "values are at the average style."
+        )
     if spec.rotation and len(table.factors) > 1:
         yield f"The factors were rotated by {spec.rotation.name}, and the standard errors allow for that."
     elif spec.syntax and not spec.rotation:
@@ -161,7 +166,7 @@ def appendix(subject: Subject) -> Iterator[Table]:
         yield Table(
             "The model’s structure",
             "In this notation, =~ means “is measured by”, ~ “is predicted by”, and ~~ “covaries with”.",
-            {"Statement": list(filter(None, map(str.strip, spec.syntax.text.splitlines())))},
+            {"Statement": list(filter(None, map(str.strip, _COMMENT.sub(r"\1", spec.syntax.text).splitlines())))},
             {},
         )
     if spec.fixed:
