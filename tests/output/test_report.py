@@ -126,6 +126,13 @@ def test_groups_are_compared_with_the_right_sign(tmp_path):
     assert "The groups differ" in text and "no obstacle" in text
 
 
+def test_groups_linked_by_labels_through_a_marker_that_runs_the_other_way(tmp_path):
+    data = responses(4, 300).assign(g=["a", "b"] * 150, q1=lambda table: sum(BOUNDS) - table["q1"])
+    model = "f =~ q1 + a*q2 + b*q3 + c*q4; q1 ~ i*1; q2 ~ j*1; q3 ~ k*1; f ~ c(0, NA)*1"
+    text = findings(undrawn(ct.sem(data, model, group="g", bounds=BOUNDS), tmp_path))
+    assert "rests on the parameters that the model ties" in text and "the score is upside down" in text
+
+
 def test_unlinked_groups_are_not_compared(tmp_path):
     text = prose(undrawn(fit_of("unlinked"), tmp_path))
     assert "groups cannot be compared" in text and "SD higher" not in text and "Differences in the average" not in text

@@ -157,6 +157,14 @@ def test_groups_on_dates_whose_scores_correlate_perfectly(tmp_path):
     assert "00:00" not in page + (drawn := "".join(pictures(page))) and ">2024-04-01<" in drawn
 
 
+@pytest.mark.filterwarnings("ignore::contirt.HeywoodWarning")
+def test_growth_over_dates_is_by_the_day(tmp_path):
+    data = panel(item_table(4), 120).iloc[:, :6]
+    data["time"] = pd.to_datetime(30 * data["time"], unit="D")
+    fit = ct.longitudinal(data, person="id", time="time", growth="linear", bounds=BOUNDS)
+    assert "For each day, the average" in findings(undrawn(fit, tmp_path))
+
+
 def test_change_given_covariates(tmp_path):
     fit = fit_of("growth")
     page = undrawn(fit, tmp_path, include=fit.change(source=1, target=2, covariates=True))

@@ -14,7 +14,7 @@ from contirt.errors import DataError, ModelError, listed, shown
 from contirt.estimation.verdict import cautions
 from contirt.inference.quantities import Quantities
 from contirt.inference.solution import Solution
-from contirt.model.spec import CRM, GROUP_EQUAL, Spec
+from contirt.model.spec import CRM, GROUP_EQUAL, GROWTH, SEM, Spec
 from contirt.output.configural import configural_test
 
 
@@ -175,7 +175,9 @@ def irregular_items(solution: Solution) -> Iterator[str]:
 
 def _habit_notes(solution: Solution) -> Iterator[str]:
     """The ways of using the scale that the responses show, and the fit leaves out."""
-    where = "" if solution.spec.preset is CRM else " in ct.crm"
+    preset = solution.spec.preset
+    is_text = preset.title in (SEM.title, GROWTH.title) and not solution.table.layout.has_levels
+    where = "" if preset is CRM or is_text else " in ct.crm"
     for option, values, share in marked_habits(solution.responses):
         numbers = ", ".join(f"{value:.10g}" for value in values)
         what = f"pile up on {numbers}" if option == "heaps" else f"are rounded to steps of {numbers}"

@@ -54,6 +54,12 @@ def parts(subject: Subject) -> Parts:
 def sharing(subject: Subject, compares: bool) -> Parts:
     """Whether the data bear out what the model holds equal. Classes are not observed, so they have no such test."""
     spec, names = subject.spec, subject.names
+    if compares and not (spec.equal or spec.classes):
+        yield Finding(
+            f"The comparison assumes that the {names.item}s work alike",
+            f"It rests on the parameters that the model ties or fixes across {names.compared}. That was not tested "
+            "as a whole.",
+        )
     if not spec.equal or spec.classes:
         return
     exceptions = when(spec.free or spec.partial, ", with the exceptions listed under Methods")

@@ -43,7 +43,7 @@ def _described(subject: Subject) -> Parts:
     right = np.average(found.shares.max(0), weights=found.weights)
     text = (
         "The model was asked for this many kinds of respondent, and finds them whether or not they exist. They hold "
-        f"{joined(map(percent, sizes), 20)} of the persons. If each is put in their likeliest class, about "
+        f"{joined(map(percent, sizes), 20)} of the persons. If each is put in their likeliest class, an expected "
         f"{percent(right)} are put in the right one (entropy {number(separation.entropy)}, where 1 is certainty)."
     )
     for what, values in zip(("Average responses differ", "The spread (SD) of responses differs"), moments, strict=True):

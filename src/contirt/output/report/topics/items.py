@@ -57,7 +57,8 @@ def _strength(subject: Subject) -> Parts:
             f"{_items(opposed, 'runs', 'run')} against the others",
             f"For {named(index[opposed])}, higher responses go with lower scores"
             f"{when(subject.coding.reverse[opposed].any(), ' even after any reversal')}{some}. That is to be expected "
-            "of an item worded the other way round, and the scores allow for it. Otherwise, check its coding.",
+            "of an item worded the other way round, and the scores allow for it. Otherwise, check its coding."
+            + when(2 * opposed.sum() > len(opposed), " These are most of the items, so the score is upside down."),
         )
     if is_weak.any():
         yield Finding(

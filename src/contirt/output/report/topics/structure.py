@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -117,9 +118,11 @@ def _growth(subject: Subject, rows: pd.DataFrame) -> Parts:
         f"{words.with_interval(row['lower'], row['upper'], words.digits_for(row['est'], 1))}"
         for _, row in slopes.iterrows()
     )
+    timeline = subject.roles.timeline
+    unit = "day" if isinstance(timeline.labels[0], date) else f"unit of {quoted(timeline.column)}"
     yield Finding(
         "Scores change over time" if (slopes["pvalue"] < LEVEL).any() else "There is no clear trend over time",
-        f"For each unit of {quoted(subject.roles.timeline.column)}, the average score changes by {changes}. The unit "
+        f"For each {unit}, the average score changes by {changes}. The unit "
         "is the SD on the first occasion" + when(subject.roles.arms, " in the first group") + ".",
     )
 
