@@ -1,10 +1,14 @@
 """Tables of Polars and Arrow give what those of pandas give, wherever a table is taken."""
 
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from made_up import BOUNDS, item_table, responses, right_wrong, with_gaps
+from made_up_classes import two_classes
+from made_up_units import panel
 from pandas.testing import assert_frame_equal
 
 import contirt as ct
@@ -62,3 +66,24 @@ def test_only_an_enum_orders_the_groups(kind, reference):
 def test_a_bad_cell_is_named_by_its_position(convert):
     with pytest.raises(ct.DataError, match="'q2' has 140 in row 17"):
         ct.crm(convert(DATA.assign(q2=DATA["q2"].mask(DATA.index == 17, 140))), **OPTIONS)
+
+
+def test_a_column_has_no_labels_and_is_matched_by_position():
+    fit = ct.mixture(two_classes(300)[0].sample(frac=1, random_state=0), bounds=BOUNDS, starts=2, random_state=0)
+    outcome = fit.class_probabilities()[1] + np.arange(300) % 3
+    assert_frame_equal(fit.distal(pl.Series(outcome.to_numpy())).table, fit.distal(outcome).table)
+
+
+def test_moments_as_polars_gives_them():
+    values = responses(4, N) / 50
+    table, cov = pl.from_pandas(values), pl.from_pandas(values.cov())
+    expected = ct.crm(ct.Responses.from_moments(values.mean(), values.cov(), N, bounds=BOUNDS)).item_params()
+    for mean in (table.mean(), pl.Series(table.mean().row(0))):
+        assert_frame_equal(ct.crm(ct.Responses.from_moments(mean, cov, N, bounds=BOUNDS)).item_params(), expected)
+
+
+def test_occasions_are_named_by_their_dates():
+    days = [date(2020, 1, 1), date(2020, 2, 1), date(2020, 3, 1)]
+    table = pl.from_pandas(panel(4, 80).iloc[:, :6]).with_columns(pl.col("time").replace_strict([0, 1, 2], days))
+    fit = ct.longitudinal(table, person="id", time="time", bounds=BOUNDS)
+    assert fit.change(source=days[0], target=days[2])["change"].notna().all()

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from made_up import BOUNDS, responses
 from made_up_banks import BANK, FULL, PERSONS, THIN, thinned
+from made_up_units import panel
 from strict import assert_allclose
 
 import contirt as ct
@@ -83,3 +84,13 @@ def test_an_item_without_a_test_is_named(count, reason):
 def test_the_order_of_rows_changes_no_statistic():
     data = two_groups(gap=0.5, b=0.6)
     assert_allclose(scan(data[::-1]).table["statistic"].dropna(), scan(data).table["statistic"].dropna(), atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::contirt.HeywoodWarning")
+def test_a_pooled_growth_model_is_scanned():
+    data = panel(6, 200, gain=0.3, spread=0.5).iloc[:, :8]
+    data["q1"] = data["q1"].mask(data["time"] == 2, 100 * (data["q1"] / 100) ** 0.5)
+    fit = ct.longitudinal(
+        data, person="id", time="time", bounds=BOUNDS, growth="linear", pool=True, lagged_residuals=False
+    )
+    assert ct.dif(fit).table["flagged"].tolist() == [True] + [False] * 5

@@ -29,7 +29,11 @@ class Moments:
 
 def read_moments(mean: Any, cov: Any, n: Any, *, of_logits: bool) -> tuple[list[Hashable], Moments]:
     """Checked moments and their items' names. Labelled inputs are matched by label."""
-    mean, cov = as_pandas(mean), as_pandas(cov)
+    is_labelled, mean, cov = isinstance(mean, pd.Series), as_pandas(mean), as_pandas(cov)
+    if isinstance(mean, pd.DataFrame) and len(mean) == 1:  # as Polars gives means
+        mean = mean.iloc[0]
+    elif isinstance(mean, pd.Series) and not is_labelled:
+        mean = mean.to_numpy()
     if isinstance(mean, dict):
         mean = pd.Series(mean)
     items = list(mean.index) if isinstance(mean, pd.Series) else None

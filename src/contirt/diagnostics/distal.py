@@ -60,7 +60,7 @@ def distal(solution: Solution, outcome: Any) -> Distal:
         raise ModelError("distal() compares classes, and this fit has one. Fit the mixture with classes=2 or more.")
     persons, classification = solution.responses.persons, Classification.of(solution, "distal()")
     responses = solution.responses
-    values = _read_outcome(as_pandas(outcome), responses.as_given.persons.index)[responses.given_rows][persons.counted]
+    values = _read_outcome(outcome, responses.as_given.persons.index)[responses.given_rows][persons.counted]
     known = ~np.isnan(values)
     if not known.any() or np.ptp(values[known]) == 0:
         raise DataError("The outcome is missing or constant among the fitted persons. Give one that varies.")
@@ -86,8 +86,9 @@ def distal(solution: Solution, outcome: Any) -> Distal:
 
 
 def _read_outcome(outcome: Any, index: pd.Index) -> Array:
-    """A value or NaN for each row of the fitted data. A Series is matched by its index, and the rest by position."""
+    """A value or NaN for each row of the fitted data. A pandas Series is matched by index, the rest by position."""
     if not isinstance(outcome, pd.Series):
+        outcome = found.to_numpy() if isinstance(found := as_pandas(outcome), pd.Series) else found
         if np.ndim(outcome) != 1 or len(outcome) != len(index):
             raise DataError(
                 f"The outcome must be one variable with a value for each of the fitted data's {len(index):,} rows. "

@@ -218,7 +218,8 @@ def _row_products(left: Matrix, right: Matrix) -> Array:
 
 def exact_passes(solution: Solution, responses: Responses) -> tuple[Objective, Iterator[Pass]]:
     """These persons at the estimates, with each response's own slopes, and without the bias of a coarse rule."""
-    problem = replace(Problem.of(responses, solution.table, like=solution.problem), integration=Integration())
+    problem = Problem.of(responses, solution.table, like=solution.problem)
+    problem = replace(problem, integration=Integration(is_styled=problem.integration.is_styled))
     is_same = responses is solution.responses and problem.method == solution.problem.method
     objective, sites = problem.objective, solution.sites if is_same else None
 

@@ -63,6 +63,7 @@ class Integrand:
     """The normal posterior from a person's logits, times their terms."""
 
     def __init__(self, normal: NormalPosterior) -> None:
+        self.normal = normal
         batch, self.shape, self.mean = normal.batch, normal.component.shape, normal.mean
         self.precision = np.broadcast_to(normal.precision, (*normal.precision.shape[:2], batch.count))
         self.lines = [(terms, *normal.component.line(terms, batch.design)) for terms in batch.terms]
@@ -97,17 +98,23 @@ class Integrand:
             curvature = curvature + terms.by_person((slopes * np.maximum(chance.bend, 0))[:, None] * slopes)
         return gradient, curvature
 
-    def mode(self, tolerance: float) -> tuple[Array, Array, Array]:
+    def mode(self, tolerance: float, start: Array | None = None, steps: int = 200) -> tuple[Array, Array, Array]:
         """The mode, the inverse curvature there, and the curvature's log-determinant, by Newton's method."""
-        theta = self.mean
+        theta = self.mean if start is None else start
         gradient, curvature = self.derivatives(theta)
-        for _ in range(200):
+        for taken in range(steps):
             cov, logdet = invert(curvature)
             step = apply(cov, gradient)
             ascent = dot(step, gradient)
             moving = ascent > tolerance
             if not moving.any():
                 return theta + step, cov, logdet
+            if len(moving) > 200 and moving.mean() < 0.2:  # the few slow ones go on alone
+                slow, found = np.flatnonzero(moving), (theta + step, cov, logdet)
+                alone = Integrand(NormalPosterior(self.normal.component, self.normal.batch.take(slow)))
+                for whole, own in zip(found, alone.mode(tolerance, theta[:, slow], steps - taken), strict=True):
+                    whole[..., slow] = own
+                return found
             step *= moving  # so that a person's result does not depend on who else is still moving
             # Logistic curves flatten, so a full step can overshoot. Shorten it until the slope there is mild.
             for _ in range(60):

@@ -232,8 +232,9 @@ def _reduced(stated: CellMap, rows: Rows, variables: Variables, family: Family) 
         )
     if family.extras or stated.layout.styled:
         raise ModelError(
-            'With boundary="inflated", heaps=, rounding=[...] or style=, no item can predict or covary with a factor, '
-            'no variance can be fixed to zero and paths cannot form a loop. Use boundary="censored" alone.'
+            'With boundary="inflated", heaps=, rounding=[...] or style=, a model needs a factor, no item can '
+            "predict or covary with one, no variance can be fixed to zero and paths cannot form a loop. "
+            'Use boundary="censored" alone.'
         )
     for block, number in zip(
         *(each[(rows.lhs == rows.rhs) & ~rows.acts] for each in (rows.block, rows.lhs)), strict=True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -47,6 +47,7 @@ class CellMap:
 
     free: Parameters  # (blocks, cells): the position among the free parameters, or FIXED
     values: Parameters  # the values of fixed cells
+    least_size: int = field(default=0, kw_only=True)  # the last free parameters may have no cell
 
     @property
     def layout(self) -> Layout:
@@ -56,7 +57,7 @@ class CellMap:
     @cached_property
     def size(self) -> int:
         """The number of free parameters."""
-        return int(self.free.cells.max()) + 1
+        return max(int(self.free.cells.max()) + 1, self.least_size)
 
     @cached_property
     def _free_cells(self) -> tuple[Array, Array]:

@@ -126,7 +126,7 @@ class Join:
 
     def cells(self, stated: CellMap) -> CellMap:
         """The map from the same free parameters."""
-        return CellMap(self.joined(stated.free, FIXED), self.joined(stated.values))
+        return CellMap(self.joined(stated.free, FIXED), self.joined(stated.values), least_size=stated.size)
 
     def variables(self, stated: Variables, items: tuple, labels: tuple) -> Variables:
         """With the joined block's `items`, and each occasion's factors named by its label."""

@@ -106,7 +106,7 @@ def _structural_tables(solution: Solution) -> Iterator[tuple[str, pd.DataFrame]]
         ("Covariances", (rows["op"] == "~~") & ~is_variance & ~is_void),
         ("Intercepts", (rows["op"] == "~1") & ~is_void),
         ("Variances", (rows["op"] == "~~") & is_variance),
-        ("Defined parameters", rows["op"] == ":="),
+        ("Defined parameters", (rows["op"] == ":=") & ~((rows["rhs"] == "style") & solution.spec.style)),
     ):
         if chosen.any():
             shown = [

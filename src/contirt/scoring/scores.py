@@ -266,21 +266,22 @@ def draw_theta(
         for draw in range(draws):
             chosen = (rng.random(scored.batch.count) > np.cumsum(scored.shares, 0)[:-1]).sum(0)
             for place in np.unique(chosen).tolist():
-                drawn = _draw_within(scored.found.posteriors[place], rng)[:factors, chosen == place]
+                drawn = _draw_within(scored.found.posteriors[place], np.flatnonzero(chosen == place), rng)[:factors]
                 theta[:, draw, np.arange(count)[scored.persons][chosen == place]] = drawn
             block[draw, scored.persons] = np.array(scored.blocks)[chosen]
     return theta, block
 
 
-def _draw_within(found: ThetaPosterior, rng: np.random.Generator) -> Array:
-    root, (factors, count) = cholesky(found.cov), found.mean.shape
+def _draw_within(found: ThetaPosterior, persons: Array, rng: np.random.Generator) -> Array:
+    root, factors, count = cholesky(found.cov), len(found.mean), len(persons)
     if not found.batch.terms:
-        return found.mean + np.einsum("kln,ln->kn", root, rng.standard_normal((factors, count)))
+        return (found.mean + np.einsum("kln,ln->kn", root, rng.standard_normal(found.mean.shape)))[:, persons]
     # The posterior is not normal: a short Metropolis chain on heavy-tailed proposals of its mean and covariance.
     freedom = max(6, 2 * factors)
     unit = rng.standard_normal((_CHAIN_STEPS, factors, count))
     unit /= np.sqrt(rng.chisquare(freedom, (_CHAIN_STEPS, 1, count)) / freedom)
-    proposals, integrand = found.mean + apply(root, unit), Integrand(NormalPosterior(found.component, found.batch))
+    proposals = found.mean[:, persons] + apply(root[..., persons], unit)
+    integrand = Integrand(NormalPosterior(found.component, found.batch.take(persons)))
     log_ratio = np.array([integrand.at(proposal)[0] for proposal in proposals])
     log_ratio += (freedom + factors) / 2 * np.log1p((unit**2).sum(1) / freedom)
     current, everyone = np.zeros(count, dtype=int), np.arange(count)

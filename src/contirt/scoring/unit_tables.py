@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -40,8 +41,10 @@ def change_table(
 ) -> pd.DataFrame:
     """The table of `change()`."""
     labels, count = require_timeline(model, "change()").labels, len(model.factors)
+    named = [pd.Timestamp(name) if isinstance(name, date) and name not in labels else name for name in (source, target)]
     times = [
-        locate([name], labels, option, "occasion")[0] for name, option in ((source, "source="), (target, "target="))
+        locate([name], labels, option, "occasion")[0]
+        for name, option in zip(named, ("source=", "target="), strict=True)
     ]
     if times[0] == times[1]:
         raise ModelError(f"source= and target= are the same occasion. Name two of {listed(labels)}.")
