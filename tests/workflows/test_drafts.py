@@ -14,7 +14,6 @@ from contirt.workflows.common import refit
 from contirt.workflows.curvature import Curvature, Scope
 from contirt.workflows.dif_search import Hypotheses
 from contirt.workflows.drafts import ratio
-from contirt.workflows.own_scales import OwnScales
 
 N = 360
 GROUPS = np.arange(N) % 3
@@ -88,17 +87,3 @@ def test_a_clear_rejection_is_scaled_where_the_item_is_released():
 def test_workers_do_not_change_a_scan():
     fit = crm(PLAIN)
     assert ct.dif(fit, n_jobs=1).table.equals(ct.dif(fit, n_jobs=2).table)
-
-
-@pytest.mark.parametrize("data, model", [(PLAIN, None), (TWO.assign(g=GROUPS), MODEL)], ids=["one", "two"])
-def test_own_scales_are_a_change_of_coordinates(data, model):
-    solution = crm(data, model=model, free={"q1": ["alpha"], "q2": ["b"]}).solution
-    table, scales = solution.table, OwnScales(solution.table)
-    x = solution.x + np.random.default_rng(0).uniform(0, 0.1, table.size)
-    y = scales.standard(x)
-    assert np.count_nonzero(x != y) == 6  # a loading and two intercepts in each later group
-    assert_allclose(scales.stated(y), x)
-    for jacobian, function, at in ((scales.forward, scales.standard, x), (scales.backward, scales.stated, y)):
-        found = [jacobian(table.expand(x)).times(step) for step in np.eye(len(x))]
-        expected = [(function(at + step) - function(at - step)) / 2e-6 for step in 1e-6 * np.eye(len(x))]
-        assert_allclose(found, expected, atol=1e-7)

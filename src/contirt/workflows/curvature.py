@@ -51,7 +51,6 @@ class Curvature:
     information: Array
     products: Array | None = None  # of the persons' scores
     footing: Parameters | None = None  # as in `ascend`
-    values: Parameters | None = None  # where it was taken
 
     @classmethod
     def at(cls, solution: Solution, scope: Scope) -> Curvature:
@@ -72,12 +71,12 @@ class Curvature:
             among = place[wanted.cells[block]]
             information[block][np.ix_(among, among)] = objective.information(values.cells[chosen], solution.sites)
         if scope.persons is None:
-            return cls(wanted, information, None, footing, values)
+            return cls(wanted, information, None, footing)
         products, (block_of, cell_of) = np.zeros(information.shape), np.nonzero(wanted.cells)
         for _, positions, scores in replace(wider, batches=scope.persons).scores(x, solution.sites, for_sandwich=True):
             among = place[cell_of[positions]]
             products[block_of[positions[0]]][np.ix_(among, among)] += gram(scores)
-        return cls(wanted, information, products, footing, values)
+        return cls(wanted, information, products, footing)
 
     def chosen(self, values: Parameters, fill: float = 0.0) -> Array:
         """(blocks, cells): `values` at the cells of the matrices, and `fill` where their layout has none."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from contirt.estimation.verdict import steep_items
 from contirt.inference.few_clusters import Reference
 from contirt.inference.likelihood_ratio import RatioTest, bartlett_factor, comparable_llfs, likelihood_ratio
 from contirt.inference.solution import Solution
-from contirt.likelihood.objective import Objective
 from contirt.likelihood.problem import Problem
 from contirt.model.building import build_table
 from contirt.model.parameters import Parameters
@@ -29,7 +28,6 @@ from contirt.model.scale import project
 from contirt.model.spec import Spec
 from contirt.workflows.common import refit
 from contirt.workflows.curvature import Curvature, Inverse, Scope
-from contirt.workflows.own_scales import Metric, OwnScales, Rescaled
 
 # Twice the log-likelihood that a climb may leave. A last step then gains most of it.
 _LEFT, _LEFT_IF_INTEGRATED, _ROUGHLY_LEFT = 1e-6, 1e-3, 0.1
@@ -150,35 +148,30 @@ def _nearest(start: Solution, near: Solution, guide: Curvature) -> Array:
     table, layout = start.table, guide.wanted.layout
     gap = near.parameters.laid_out(layout).cells - start.parameters.laid_out(layout).cells
     gradient = table.collect(guide.gradient(Parameters(layout, gap)).laid_out(table.layout).cells)
-    scales = OwnScales(table)
-    y = scales.standard(start.x) + scales.forward(near.parameters).times(gradient @ _metric(guide, start))
-    return scales.stated(np.where(table.is_variance, np.maximum(y, start.x / 2), y))
+    x = start.x + gradient @ _metric(guide, start)
+    return np.where(table.is_variance, np.maximum(x, start.x / 2), x)
 
 
 def _climb(start: Solution, guide: Curvature, enough: float) -> Solution:
     """Until twice the log-likelihood that is still to be gained is below `enough`, and then one step more."""
-    assert guide.footing is not None and guide.values is not None
-    table, floor, inverse, scales = start.table, start.floor, _metric(guide, start), OwnScales(start.table)
-    objective = cast(Objective, Rescaled(start.problem.objective, scales))
-    metric = Metric(inverse, scales.forward(guide.values))
-    footing = scales.curvature(guide.values, table.collect(guide.footing.laid_out(table.layout).cells))
-    tolerance, y = enough / start.responses.nobs, scales.standard(start.x)
-    y, here, left = ascend(
-        objective, y, floor, steps=_STEPS, tolerance=tolerance, metric=metric, footing=footing, starts=start.sites
+    assert guide.footing is not None
+    table, objective, floor, metric = start.table, start.problem.objective, start.floor, _metric(guide, start)
+    footing, tolerance = table.collect(guide.footing.laid_out(table.layout).cells), enough / start.responses.nobs
+    x, here, left = ascend(
+        objective, start.x, floor, steps=_STEPS, tolerance=tolerance, metric=metric, footing=footing, starts=start.sites
     )
     scale = np.sqrt((footing + 1e-8) / (here.curvature + 1e-8))
     if here.sites:  # they lagged
-        here = objective.evaluate(y, starts=here.sites)
-    movable = (y > floor * (1 + 1e-6)) | (here.gradient > 0)
-    gradient, found = here.gradient * movable, replace(start, x=scales.stated(y), converged=False, sites=here.sites)
+        here = objective.evaluate(x, starts=here.sites)
+    movable = (x > floor * (1 + 1e-6)) | (here.gradient > 0)
+    gradient, found = here.gradient * movable, replace(start, x=x, converged=False, sites=here.sites)
     # On the log scale, a variance on its way to zero seems to settle. On its own it is still far from rest.
-    if (falling := table.is_variance & movable & (y + gradient @ metric < y / 2)).any() and enough < _ROUGHLY_LEFT:
-        return replace(found, x=np.where(falling, floor, found.x))
+    if (falling := table.is_variance & movable & (x + gradient @ metric < x / 2)).any() and enough < _ROUGHLY_LEFT:
+        return replace(found, x=np.where(falling, floor, x))
     step = (gradient * scale) @ metric * scale * movable
-    if not (left < tolerance and 0 <= (ascent := float(step @ gradient)) < 10 * enough and inverse.is_positive):
+    if not (left < tolerance and 0 <= (ascent := float(step @ gradient)) < 10 * enough and metric.is_positive):
         return found
-    x = scales.stated(np.maximum(y + step, floor))
-    return replace(found, x=x, llf=float(here.llf) + ascent / 2, converged=True)
+    return replace(found, x=np.maximum(x + step, floor), llf=float(here.llf) + ascent / 2, converged=True)
 
 
 def ratio(restricted: Draft, general: Draft, widest: Draft | None = None) -> RatioTest:
