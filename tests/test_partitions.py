@@ -131,6 +131,20 @@ def test_the_ladder_of_invariance_is_summed(never_gathered):
     assert_frame_equal(found.table, expected.table, rtol=1e-4, atol=1e-5)
 
 
+def test_rounding_is_judged_on_the_rows_that_pandas_takes(never_gathered):
+    options = {**ABOUT, "group": "g", "frequencies": "n", "reference": "c", "boundary": "half_step"}
+    found, expected = (ct.crm(data, **options)._found.responses for data in (in_parts(CENSORED), CENSORED))
+    for one, other in zip(found.spaced(40), expected.spaced(40), strict=True):
+        np.testing.assert_array_equal(one.table(), other.table())
+
+
+@pytest.mark.parametrize("options", [{}, {"strata": "s"}], ids=["summed", "gathered"])
+def test_categories_that_each_partition_found_are_sorted(options):
+    data = PLAIN.sort_values("g", ascending=False).reset_index(drop=True)
+    fit = ct.crm(in_parts(data).astype({"g": "category"}), **ABOUT, group="g", **options)
+    assert fit.latent_params().index.tolist() == ["a", "b", "c"]
+
+
 def test_the_pilot_is_small_and_has_what_is_rare(never_gathered):
     data = responses(4, 5000).assign(g=np.where(np.arange(5000) % 400 == 7, "rare", "common"))
     data.loc[data.index % 700 != 7, "q4"] = np.nan
@@ -169,6 +183,7 @@ def test_diagnostics_and_workflows_gather_the_persons():
     close = {"rtol": 1e-4, "atol": 1e-4}
     assert_frame_equal(found.item_fit(), expected.item_fit(), **close)
     assert_series_equal(found.fit_measures(), expected.fit_measures(), **close)
+    assert_frame_equal(ct.sensitivity(found).table, ct.sensitivity(expected).table, rtol=1e-3, atol=1e-3)
     assert_frame_equal(ct.invariance(found).table, ct.invariance(expected).table, **close)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from contirt.data.partitioned.tasks import Partitions
 from contirt.errors import DataError
 
 MOST_GATHERED = 10**8  # cells of a Dask frame that are brought into memory
@@ -30,7 +31,7 @@ def as_pandas(data: Any) -> Any:
                 f"This needs the whole table in memory, and the Dask frame has {cells:,} cells, of which at most "
                 f"{MOST_GATHERED:,} are gathered. Give fewer columns or a sample, or data.compute() if there is room."
             )
-        return data.compute()
+        return Partitions(data).gathered()
     import narwhals as nw
 
     found = nw.from_native(data, pass_through=True, allow_series=True)

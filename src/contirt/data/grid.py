@@ -112,10 +112,10 @@ class Grid(ABC):
         stride = self.values.size // values
         return self.take(np.arange(0, self.shape[1], stride)) if stride > 1 else self
 
-    def compact(self) -> Grid:
-        """The same responses in whichever storage is faster."""
+    def compact(self, most_dense: int = 200_000) -> Grid:
+        """The same responses in whichever storage is faster. Up to `most_dense` cells, that is always the dense."""
         cells = self.shape[0] * self.shape[1]
-        if cells > 50_000 and self.item_counts.sum() < cells / 10:
+        if cells > most_dense and self.item_counts.sum() < cells / 10:
             return self.entries(~np.isnan(self.values))
         return self if isinstance(self, DenseGrid) else DenseGrid(self.table())
 

@@ -204,6 +204,10 @@ class Responses:
         """The table that `function` makes of the rows `as_given`, each by itself."""
         return function(self.as_given)
 
+    def spaced(self, persons: int) -> list[Grid]:
+        """The responses of about so many evenly spaced rows, and then of so many persons of each group."""
+        return [grid.sample(int(persons * grid.width)) for grid in (self.grid, *self.group_grids)]
+
     def with_persons(self, change: Callable[[Persons], Persons]) -> Responses:
         """With a change that treats each person by themselves."""
         return replace(self, persons=change(self.persons))

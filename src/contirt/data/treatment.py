@@ -109,7 +109,7 @@ def _on_bounds_and_grid(responses: Responses, boundary: str, rounding: Any) -> R
     if not is_auto and not isinstance(rounding, bool | np.bool_):
         raise ModelError(f"rounding={shown(rounding)} is not known. Use True, False, 'auto' or a list of steps.")
     if is_auto:
-        rounding = boundary != "half_step" and _rounding_matters(responses.pilot)
+        rounding = boundary != "half_step" and _rounding_matters(responses)
     if responses.moments and (rounding or boundary in ("censored", "inflated")):
         option = "rounding=True" if rounding else f"boundary={boundary!r}"
         raise ModelError(f"{option} needs the responses, not their moments. Leave it out.")
@@ -184,12 +184,12 @@ def _rounding_matters(responses: Responses) -> bool:
     )
     if responses.moments or not on_grid.any():
         return False
-    sample = responses.grid.sample(int(_JUDGED_PERSONS * responses.grid.width))
+    sample, *by_group = responses.spaced(_JUDGED_PERSONS)
     logits = coding.moved_inside(sample)
     counts = np.maximum(sample.item_counts, 1)
     centred = logits - sample.per_item(sample.by_item(np.nan_to_num(logits)) / counts)
     variance = sample.by_item(np.nan_to_num(centred) ** 2) / counts
-    noise = np.max(list(map(_rounding_variance, responses.codings, responses.group_grids)), 0) * on_grid
+    noise = np.max(list(map(_rounding_variance, responses.codings, by_group)), 0) * on_grid
     least = variance * (1 - (1 - _NOTICEABLE) ** 2)  # the noise that matters if none of the variance is explained
     if not (noise > least * (1 - _MOST_RELIABLE)).any():
         return False
@@ -200,7 +200,6 @@ def _rounding_matters(responses: Responses) -> bool:
 
 def _rounding_variance(coding: Coding, coded: Grid) -> Array:
     """For each item, the mean variance of a logit within its step, over the responses between the bounds."""
-    coded = coded.sample(int(_JUDGED_PERSONS * coded.width))
     inside = abs(coded.values) < coded.per_item(np.where(coding.bounded, coding.limit, 0))
     widths = coded.per_item(coding.step / (coding.high - coding.low)) * (
         2 + 2 * np.cosh(np.where(inside, coded.values, 0))

@@ -53,4 +53,5 @@ def _laid_out(responses: Responses) -> Responses:
     first = persons.units.first_rows(persons.counted)
     apart = replace(roles, group=roles.group if roles.arms else None, groups=roles.arms, timeline=None, unit=())
     everyone = replace(persons, roles=apart, units=None, group=persons.group // count if roles.arms else None)
-    return Responses(coding, wide.compact(), replace(everyone.take(first), index=persons.units.labels))
+    stored = wide.compact(50_000)  # with a factor for each occasion, sparse storage pays sooner
+    return Responses(coding, stored, replace(everyone.take(first), index=persons.units.labels))

@@ -18,6 +18,7 @@ from contirt.model.scale import absorbed
 from contirt.model.table import ParameterTable
 
 _SPENT = 3.0  # persons of each group
+_MOST_EXCESS = 3  # of a scaling factor, over the most that any one score varies beyond the model
 _NEGLIGIBLE = 0.1  # of the statistic's SD
 
 
@@ -90,9 +91,12 @@ def _scaling_of_release(restricted: Solution, general: Solution, df: int) -> flo
         else None
     )
     x, among = table.average(embedded), np.ix_(kept, kept)
-    inverse = Factorisation(general.problem.objective.information(x, restricted_sites)[among]).inverse()
+    information = general.problem.objective.information(x, restricted_sites)[among]
     products = score_products(general.problem, x, restricted_sites)[among]
-    return float(np.vdot(inverse, products) + general.held.sum() - restricted.robust_trace) / df
+    trace = np.vdot(Factorisation(information).inverse(), products) + general.held.sum()
+    factor = float(trace - restricted.robust_trace) / df
+    # Far from its own maximum the information can be nearly singular, and the factor then of any size.
+    return factor if factor < _MOST_EXCESS * np.max(diagonal(products) / diagonal(information)) else np.nan
 
 
 def _on_own_scales(parameters: Parameters, table: ParameterTable) -> Parameters:

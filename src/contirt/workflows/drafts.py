@@ -179,7 +179,7 @@ def ratio(restricted: Draft, general: Draft, widest: Draft | None = None) -> Rat
 
     If the restricted estimates are rejected beyond doubt, Satorra's factor may be taken at those of `widest`, by
     default `general`. It is where their own information takes an integration, or is so near singular that the factor
-    would hide the rejection.
+    would hide the rejection. A factor far above what the released cells' scores show is taken there too.
     """
     statistic, df = _statistic(restricted, general)
     widest = widest or general
@@ -194,6 +194,9 @@ def ratio(restricted: Draft, general: Draft, widest: Draft | None = None) -> Rat
         ):
             return test
     if statistic >= 0 and (factor := _scaling(restricted, general, df)) > 0:
+        if factor > _MARGIN * (rough := _rough_factor(restricted, general)):  # no heavy tail explains it
+            released = _satorra(widest.curvature, restricted.estimates, general.estimates, df)
+            factor = min(factor, max(released, rough)) if released > 0 else rough
         return _scaled(statistic, df, factor)
     return likelihood_ratio(restricted.finished, general.finished, releases_cells=True)
 

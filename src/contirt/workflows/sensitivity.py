@@ -210,7 +210,7 @@ class _Results(NamedTuple):
     @classmethod
     def of(cls, fit: Fit) -> _Results:
         solution, quantities = fit.solution, Quantities(fit.solution)
-        scores = fit.theta().iloc[:, : 2 * len(fit.calibration.model.factors) : 2].to_numpy()
+        scores = Fit(solution).theta().iloc[:, : 2 * len(fit.calibration.model.factors) : 2].to_numpy()
         return cls(
             quantities.items.frame(quantities.item_values(solution.parameters)),
             scores[solution.responses.given_rows],

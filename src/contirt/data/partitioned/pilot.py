@@ -19,7 +19,7 @@ from contirt.arrays import Array
 from contirt.data.coding import Coding
 from contirt.data.columns import get_column, holds_numbers, to_labels, to_numbers
 from contirt.data.grid import DenseGrid, Grid
-from contirt.data.partitioned.tasks import Partitions
+from contirt.data.partitioned.tasks import Partitions, concatenated
 from contirt.data.persons import rows_in_use
 from contirt.data.roles import PREDICTORS
 from contirt.data.tables import check_rows, read_wide
@@ -152,10 +152,8 @@ class Survey:
 
 def pilot_rows(partitions: Partitions, survey: Survey) -> tuple[pd.DataFrame, Array, dict[int, int]]:
     """The pilot, how many rows each of its own stands for, and the length of each partition that has rows."""
-    from dask.dataframe.dispatch import concat
-
     if (census := partitions.merged(survey.census, _Census.merged)) is None:
         raise DataError("The Dask frame has no rows. Check its filters, or the files that it reads.")
     rate = min(ROWS, _MOST_CELLS / len(survey.coding.items)) / sum(census.lengths.values())
     frames, rates = zip(*partitions.merged(partial(survey.sample, census, rate), list.__add__) or (), strict=True)
-    return concat(list(frames)), 1 / np.concatenate(rates), census.lengths
+    return concatenated(list(frames)), 1 / np.concatenate(rates), census.lengths

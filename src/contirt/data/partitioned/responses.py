@@ -16,6 +16,7 @@ import pandas as pd
 
 from contirt.arrays import Array, Matrix, added
 from contirt.data.frames import MOST_GATHERED
+from contirt.data.grid import DenseGrid, Grid
 from contirt.data.partitioned.part import CHANGED, Reader
 from contirt.data.partitioned.tasks import Partitions, Result
 from contirt.data.persons import Persons
@@ -32,6 +33,7 @@ class Tally(NamedTuple):
     bound_counts: Array
     moderators: Array  # their weighted products
     left_out: LeftOut
+    lengths: list[Array]  # for each partition that has rows: their number, and that of each group's persons
 
     @staticmethod
     def of(part: Responses) -> tuple[Any, ...]:
@@ -45,6 +47,7 @@ class Tally(NamedTuple):
             part.bound_counts,
             persons.moderator_products(),
             part.left_out,
+            [np.append(part.grid.shape[1], part.group_sizes)],
         )
 
 
@@ -69,6 +72,24 @@ class Partitioned(Responses):
     def mapped(self, function: Callable[[Responses], pd.DataFrame]) -> Any:
         reader, coding = self.reader, self.coding
         return self.partitions.mapped(lambda frame, _: function(reader.read(frame, coding).as_given))
+
+    def spaced(self, persons: int) -> list[Grid]:
+        reader, coding = self.reader, self.coding
+        lengths = np.array(self.tally.lengths)[:, [0, *(1 + place for place in self._order)]]
+        strides, before = (
+            np.maximum(lengths.sum(0) // persons, 1),
+            dict(zip(self.lengths, lengths.cumsum(0) - lengths, strict=True)),
+        )
+
+        def tables(frame: pd.DataFrame, number: int) -> list[list[Array]]:
+            part = reader.read(frame, coding)
+            each = zip((part.grid, *part.group_grids), strides, before[number], strict=True)
+            return [
+                [grid.take(np.arange(-first % stride, grid.shape[1], stride)).table() for grid, stride, first in each]
+            ]
+
+        found = self.partitions.merged(tables, list.__add__) or []
+        return [DenseGrid(np.hstack(parts)) for parts in zip(*found, strict=True)]
 
     def with_persons(self, change: Callable[[Persons], Persons]) -> Responses:
         reader = replace(self.reader, changes=(*self.reader.changes, change))
@@ -101,7 +122,7 @@ class Partitioned(Responses):
                 f"{len(self.partitions.frame.columns):,} columns, of which at most {MOST_GATHERED:,} cells are "
                 "gathered. Fit a sample for it, such as data.sample(frac=0.01, random_state=0)."
             )
-        found = self.reader.read(self.partitions.frame.compute(), self.coding)
+        found = self.reader.read(self.partitions.gathered(), self.coding)
         if not np.array_equal(found.item_counts, self.item_counts):
             raise DataError(CHANGED)
         return found

@@ -45,6 +45,11 @@ class Partitions:
             ]
         return tasks[0].compute()
 
+    def gathered(self) -> pd.DataFrame:
+        """The whole table."""
+        frames = self.merged(lambda frame, _: [frame], list.__add__)
+        return concatenated(frames) if frames else self.frame.compute()
+
     def mapped(self, function: Callable[[pd.DataFrame, int], pd.DataFrame]) -> Any:
         """A lazy frame of the results. It is first tried on no rows, which finds its columns and any wrong option."""
         from dask.dataframe.utils import make_meta
@@ -76,3 +81,15 @@ def _unless_empty(job: _Job, frame: pd.DataFrame, number: int) -> Any:
 def _merged(merge: Callable[[Any, Any], Any], *results: Any) -> Any:
     found = [result for result in results if result is not None]
     return reduce(merge, found) if found else None
+
+
+def concatenated(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """As one table. Categories that each partition found for itself are sorted, as pandas would have found them."""
+    from dask.dataframe.dispatch import concat
+
+    whole = concat(frames)
+    for place, dtype in enumerate(whole.dtypes):
+        is_unordered = isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered
+        if is_unordered and not all(each.iloc[:, place].cat.categories.equals(dtype.categories) for each in frames):
+            whole.isetitem(place, whole.iloc[:, place].cat.reorder_categories(dtype.categories.sort_values()))
+    return whole
