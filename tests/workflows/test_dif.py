@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -234,3 +235,14 @@ def test_many_small_groups_do_not_inflate_the_ratios():
     found = ct.dif(ct.crm(responses(8, 1500).assign(g=np.arange(1500) // 25), bounds=(0, 100), group="g"))
     assert 0.88 < found.table.eval("statistic / df").mean() < 1.08 and not found.table["flagged"].any()
     assert "many and small" in str(found)
+
+
+def test_a_nearly_singular_information_does_not_hide_dif():
+    """At the estimates that share item 1, Satorra's factor would take its statistic under 20."""
+    rng, group = np.random.default_rng(13), np.arange(240) % 3
+    logits = rng.normal(-0.5 * group)[:, None] * (1 + np.outer(group, [0, -0.4, 0.5, 0, 0]))
+    logits += np.outer(group, [0.9, 0.7, 0, 0, 0]) + 0.6 * rng.standard_t(4, (240, 5))
+    data = pd.DataFrame(100 / (1 + np.exp(-logits))).assign(g=group, w=rng.lognormal(0, 0.7, 240))
+    with warnings.catch_warnings(action="ignore"):
+        found = ct.dif(ct.crm(data, bounds=BOUNDS, group="g", weights="w", boundary="half_step"))
+    assert found.table.loc[1, "statistic"] > 45
