@@ -121,14 +121,12 @@ def _check_items(responses: Responses, spec: Spec, table: ParameterTable) -> Non
 
 def _check_links(responses: Responses, table: ParameterTable) -> None:
     """Items that no chain of persons joins are on unrelated scales, unless anchors hold each set."""
-    from scipy.sparse.csgraph import connected_components
-
     pilot = responses.pilot
     if responses.is_complete or (pilot.grid.person_counts[pilot.persons.counted] == table.layout.items).any():
         return
-    if connected_components(_links([each.sample(20_000) for each in pilot.group_grids]), directed=False)[0] == 1:
+    if not _linked_sets(_links([each.sample(20_000) for each in pilot.group_grids])).any():
         return
-    sets = connected_components(responses.summed(lambda part: _links(part.group_grids)), directed=False)[1]
+    sets = _linked_sets(responses.summed(lambda part: _links(part.group_grids)))
     used = responses.item_counts.any(0)
     anchored = ((table.free.intercepts < 0) & table.answered).any(0)
     loose = np.setdiff1d(sets[used], sets[anchored])
@@ -139,6 +137,13 @@ def _check_links(responses: Responses, table: ParameterTable) -> None:
             f"No person links the items {listed(items[apart])} to the others, {listed(items[used & ~apart])}, so they "
             "are not on one scale. Calibrate the sets apart, or add persons who answer some of each."
         )
+
+
+def _linked_sets(links: Matrix) -> Array:
+    """For each item, the number of the set that persons join it to."""
+    from scipy.sparse.csgraph import connected_components
+
+    return connected_components(links, directed=False)[1]
 
 
 def _links(grids: list[Grid]) -> Matrix:
