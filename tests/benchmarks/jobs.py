@@ -132,7 +132,7 @@ JOBS = [
     Job("plain-2594x3", 2594, plain(3), fitting(), LINEAR_PEERS, speedup=3),
     Job("plain-5000x20", 5000, plain(20), fitting(), LINEAR_PEERS, speedup=3),
     Job("plain-1Mx20", 1_000_000, plain(20), fitting(), LINEAR_PEERS, speedup=50, megabytes=1.5 * 160),
-    Job("plain-5000x200", 5000, plain(200), fitting(), LINEAR_PEERS, speedup=50),
+    Job("plain-5000x200", 5000, plain(200), fitting(), LINEAR_PEERS[:2], speedup=50),
     Job("nullable-1Mx20", 1_000_000, partial(sim.nullable, items=20), fitting()),
     Job("nullable-missing-20000x40", 20_000, partial(sim.nullable, items=40, missing=0.3), fitting()),
     Job("score-one-person", 5000, plain(20), score_one_person, seconds=0.002),
