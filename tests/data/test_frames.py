@@ -5,6 +5,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from made_up import BOUNDS, item_table, responses, right_wrong, with_gaps
 from made_up_classes import two_classes
@@ -58,8 +59,8 @@ def test_true_false_and_null():
 
 @pytest.mark.parametrize(("kind", "reference"), [(pl.Categorical, "a"), (pl.Enum(["b", "a"]), "b")])
 def test_only_an_enum_orders_the_groups(kind, reference):
-    table = pl.from_pandas(DATA).cast({"g": kind})
-    for each in (table, table.to_arrow()):
+    in_arrow = DATA.astype({"g": pd.CategoricalDtype(["b", "a"], ordered=reference == "b")})
+    for each in (pl.from_pandas(DATA).cast({"g": kind}), pa.table(in_arrow)):
         assert ct.crm(each, **OPTIONS).latent_params().index[0] == reference
 
 

@@ -38,18 +38,18 @@ def as_pandas(data: Any) -> Any:
     if isinstance(found, nw.LazyFrame):
         found = found.collect()
     if isinstance(found, nw.Series):
-        return _with_sorted_levels(found.to_pandas())
+        return _in_order(found.to_pandas(), found.dtype == nw.Enum)
     if not isinstance(found, nw.DataFrame):
         return data
-    frame = found.to_pandas()
+    frame, kinds = found.to_pandas(), found.schema
     for place, dtype in enumerate(frame.dtypes):
         if isinstance(dtype, pd.CategoricalDtype):
-            frame.isetitem(place, _with_sorted_levels(frame.iloc[:, place]))
+            frame.isetitem(place, _in_order(frame.iloc[:, place], kinds.get(frame.columns[place]) == nw.Enum))
     return frame
 
 
-def _with_sorted_levels(column: pd.Series) -> pd.Series:
+def _in_order(column: pd.Series, is_enum: bool) -> pd.Series:
     """Unordered categories come in order of appearance, which would let the first row choose the reference."""
     if not isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.ordered:
         return column
-    return column.cat.reorder_categories(column.cat.categories.sort_values())
+    return column.cat.as_ordered() if is_enum else column.cat.reorder_categories(column.cat.categories.sort_values())
