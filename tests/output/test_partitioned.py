@@ -24,11 +24,11 @@ def test_a_small_frame_gives_what_pandas_gives(tmp_path):
     )
 
 
-@pytest.mark.parametrize("kind", ["inflated", "classes", "moderated"])
-def test_a_frame_that_cannot_be_gathered_says_what_is_not_checked(kind, monkeypatch, tmp_path):
+@pytest.mark.parametrize(("kind", "unchecked"), [("inflated", 3), ("classes", 3), ("moderated", 2)])
+def test_a_frame_that_cannot_be_gathered_says_what_is_not_checked(kind, unchecked, monkeypatch, tmp_path):
     for module in (partitioned, frames):
         monkeypatch.setattr(module, "MOST_GATHERED", 0)
     fit = in_partitions(kind)
     text = prose(written(fit, tmp_path))
-    assert "300 persons" in text and text.count("the data are too large") >= 2 and not CODE.findall(text)
+    assert "300 persons" in text and text.count("the data are too large") == unchecked and not CODE.findall(text)
     assert "Item parameters" in fit.summary().tables and "Item parameters" in text

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 
-from contirt.arrays import Array, Matrix, gram, outer, spans
+from contirt.arrays import Array, Matrix, dot, gram, outer, spans
 from contirt.data.grid import Grid
 from contirt.data.responses import Responses
 
@@ -299,13 +299,17 @@ def extrapolated_em(
     return state, False
 
 
+def squared_scores(residuals: Array, cov: Array) -> Array:
+    """The squared length of each complete person's scores, whitened as in `_complete_trace`."""
+    return (dot(residuals, np.linalg.inv(cov) @ residuals) ** 2 + len(cov)) / 2
+
+
 def _complete_trace(sample: Sample, residuals: Array, cov: Array) -> float:
     """Whitened, the scores are y and (yy' - I)/√2, and the information is N times the identity."""
-    white = solve_triangular(np.linalg.cholesky(cov), np.eye(len(cov)), lower=True) @ residuals
     if sample.clusters is None:
-        distance = np.einsum("vn,vn->n", white, white)
-        total = sample.weights**2 @ (distance**2 + len(cov)) / 2
+        total = sample.weights**2 @ squared_scores(residuals, cov)
     else:
+        white = solve_triangular(np.linalg.cholesky(cov), np.eye(len(cov)), lower=True) @ residuals
         total = sample.squared(white).sum()
         total += sum(
             sample.squared(white * row - unit[:, None]).sum() / 2

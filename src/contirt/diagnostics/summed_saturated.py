@@ -8,9 +8,9 @@ from functools import cache, partial
 
 import numpy as np
 
-from contirt.arrays import Array, dot, outer
+from contirt.arrays import Array, outer
 from contirt.data.responses import Responses
-from contirt.diagnostics.saturated import Saturated, log_determinant, normal_llf
+from contirt.diagnostics.saturated import Saturated, log_determinant, normal_llf, squared_scores
 from contirt.inference.solution import Solution
 from contirt.likelihood.batch import cross_products
 from contirt.likelihood.batches import Batches, Reduction
@@ -50,7 +50,7 @@ def _traces(part: Responses, moments: list[tuple[Array, Array]]) -> Array:
     for group, values, weights in _values(part):
         mean, cov = moments[group]
         residuals = values - mean[:, None]
-        whole, of_covariates = (_squared_scores(residuals[:size], cov[:size, :size]) for size in (len(cov), given))
+        whole, of_covariates = (squared_scores(residuals[:size], cov[:size, :size]) for size in (len(cov), given))
         standard = residuals[given:] ** 2 / np.diag(cov)[given:, None]
         found[group] += np.array([whole - of_covariates, (standard**2 + 1).sum(0) / 2]) @ weights**2
     return found
@@ -59,7 +59,3 @@ def _traces(part: Responses, moments: list[tuple[Array, Array]]) -> Array:
 def _values(part: Responses) -> Iterator[tuple[int, Array, Array]]:
     for batch in Batches(part, Reduction(by_products=False)).of_persons():
         yield int(batch.group), np.vstack([batch.design[1:], batch.logits + batch.centre[:, None]]), batch.weights
-
-
-def _squared_scores(residuals: Array, cov: Array) -> Array:
-    return (dot(residuals, np.linalg.inv(cov) @ residuals) ** 2 + len(cov)) / 2

@@ -83,6 +83,11 @@ class ParameterTable(CellMap):
         return flags
 
     @property
+    def indicators(self) -> Array:
+        """Which observed variables measure a factor. The others are outcomes or predictors."""
+        return self.measures.sum((0, 2)) > 0
+
+    @property
     def items(self) -> tuple[Hashable, ...]:
         """Their names."""
         return self.variables.items

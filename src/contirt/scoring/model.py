@@ -69,7 +69,7 @@ class ScoringModel:
             solution.proportions(parameters),
             table.available,
             table.one_scale,
-            table.measures.sum((0, 2)) > 0,
+            table.indicators,
             solution.problem.integration.nodes is not None,
             (_predictive_psi if solution.spec.pool else _least_psi)(solution) if x is None else None,
             solution.covariate_sample.trends() if table.layout.moderators else None,

@@ -21,7 +21,7 @@ from contirt.workflows.dif_effects import COLUMNS, Effects
 from contirt.workflows.dif_pooled import purify_pooled, scan_pooled
 from contirt.workflows.dif_search import Hypotheses, ItemTests, purify, scan
 from contirt.workflows.drafts import Draft
-from contirt.workflows.measurement import indicators, require_measurement
+from contirt.workflows.measurement import require_measurement
 from contirt.workflows.permutation import Permutations
 
 _MOST_PRINTED = 60  # items, beyond which the clearest are shown
@@ -273,7 +273,7 @@ def _notes(table: pd.DataFrame, hypotheses: Hypotheses, kept: list[Hashable], pu
     notes, links = [], hypotheses.links
     if held := [item for item in table.index[links] if item not in hypotheses.steps]:
         notes.append(f"The b of {listed(held)} is fixed or tied by a label, so they are anchors and have no test.")
-    measures = indicators(hypotheses.shared.table)
+    measures = hypotheses.shared.table.indicators
     if (lone := measures & ~links).any():
         notes.append(f"Only one group saw {listed(table.index[lone])}, so there is no test.")
     if not measures.all():

@@ -16,7 +16,6 @@ from contirt.model.links import moderated
 from contirt.model.parameters import Parameters
 from contirt.scoring.curves import Curves
 from contirt.workflows.common import standard_points
-from contirt.workflows.measurement import indicators
 
 COLUMNS = ["effect", "std_effect", "unsigned_effect", "std_unsigned_effect"]
 
@@ -77,7 +76,7 @@ def _expected_scores(solution: Solution, parameters: Parameters, items: Array) -
     like = Curves(solution.table.family, focal[0], standard).of_items(np.tile(items, 2 * len(focal)))
     like.parameters.by_item[:] = columns[: len(like.parameters.by_item)]
     scores = Curves(like.family, like.parameters, standard).expected().reshape(len(standard), 2, len(focal), -1)
-    scores = np.where((np.array(compared) & indicators(solution.table))[:, items], scores, np.nan).transpose(1, 2, 0, 3)
+    scores = np.where((np.array(compared) & solution.table.indicators)[:, items], scores, np.nan).transpose(1, 2, 0, 3)
     return scores[0], scores[1], weights
 
 

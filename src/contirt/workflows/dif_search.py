@@ -24,7 +24,7 @@ from contirt.workflows.common import refit
 from contirt.workflows.curvature import Scope, each_free
 from contirt.workflows.dif_effects import Effects
 from contirt.workflows.drafts import Draft, is_significant, ratio
-from contirt.workflows.measurement import indicators, sharing_indicators
+from contirt.workflows.measurement import sharing_indicators
 from contirt.workflows.permutation_linear import Nested
 
 FEWEST_ANCHORS = 2  # per factor; one alone could not be tested
@@ -43,7 +43,7 @@ def _tied(table: ParameterTable) -> dict[str, Array]:
 
 def _links(table: ParameterTable) -> Array:
     """The indicators that persons of more than one kind saw."""
-    return indicators(table) & (table.answered.sum(0) >= _fewest_blocks(table))
+    return table.indicators & (table.answered.sum(0) >= _fewest_blocks(table))
 
 
 def _fewest_blocks(table: ParameterTable) -> int:
@@ -97,7 +97,7 @@ class Hypotheses:
         if not columns:
             raise ModelError("No covariate predicts a factor, so DIF cannot be told from a true gap. Use covariates=.")
         steps: dict[Hashable, list[tuple[Hashable, ...]]] = {}
-        for item in compress(table.items, indicators(table)):
+        for item in compress(table.items, table.indicators):
             # With a fixed b, a direct effect would turn about the covariate's zero, and so test a shift of b instead.
             anchored = "b" in spec.fixed.get(item, ()) and not {"alpha", "b"} & {*spec.free.get(item, ())}
             if anchored and item not in spec.direct:

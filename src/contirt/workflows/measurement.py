@@ -7,26 +7,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from contirt.arrays import Array
 from contirt.errors import ModelError
 from contirt.inference.solution import Solution
 from contirt.model.defaults import numbers_of
 from contirt.model.stated import named_rows
-from contirt.model.table import ParameterTable
 from contirt.workflows.common import refit
 
 _SAME_LLF = 1e-3
 
 
-def indicators(table: ParameterTable) -> Array:
-    """Which observed variables measure a factor. The others are outcomes or predictors."""
-    return table.measures.sum((0, 2)) > 0
-
-
 def require_measurement(solution: Solution, workflow: str) -> None:
     """Refuse a model that has no items to compare, or in which they are more than effects of the factors."""
     table = solution.table
-    if solution.spec.preset.growth or not indicators(table).any():
+    if solution.spec.preset.growth or not table.indicators.any():
         raise ModelError(
             f"{workflow} compares the loadings and intercepts of a factor's items, and this model estimates none. "
             "Test its equalities with fit.score_test() or ct.compare."
@@ -53,7 +46,7 @@ def sharing_indicators(solution: Solution, equal: tuple[str, ...]) -> Solution:
     table, spec = solution.table, solution.spec
     rows, numbers = table.rows, numbers_of(solution.responses, table.variables)
     kinds = {"alpha": rows.is_loading, "b": rows.op == "~1", "a": rows.is_covariance & (rows.lhs == rows.rhs)}
-    outcomes = {item: ("b", "a") for item, flag in zip(table.items, indicators(table), strict=True) if not flag}
+    outcomes = {item: ("b", "a") for item, flag in zip(table.items, table.indicators, strict=True) if not flag}
     free, others = dict[Hashable, tuple[str, ...]](), []
     for text in spec.partial:
         named = named_rows(rows, table.variables, numbers, text) | (rows.label == text)

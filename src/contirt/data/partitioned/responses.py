@@ -76,10 +76,8 @@ class Partitioned(Responses):
     def spaced(self, persons: int) -> list[Grid]:
         reader, coding = self.reader, self.coding
         lengths = np.array(self.tally.lengths)[:, [0, *(1 + place for place in self._order)]]
-        strides, before = (
-            np.maximum(lengths.sum(0) // persons, 1),
-            dict(zip(self.lengths, lengths.cumsum(0) - lengths, strict=True)),
-        )
+        strides = np.maximum(lengths.sum(0) // persons, 1)
+        before = dict(zip(self.lengths, lengths.cumsum(0) - lengths, strict=True))
 
         def tables(frame: pd.DataFrame, number: int) -> list[list[Array]]:
             part = reader.read(frame, coding)
